@@ -1,0 +1,1 @@
+"""All that is fitted on top of the weights: int8 scales, thresholds and the chest check."""

@@ -1,0 +1,1 @@
+"""From a checkpoint to a bundle, the parity checks, and the PyTorch back end."""

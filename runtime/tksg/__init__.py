@@ -1,0 +1,1 @@
+"""Draft radiology reports from chest X-rays."""

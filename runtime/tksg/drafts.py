@@ -1,0 +1,60 @@
+"""What goes into the engine for one study, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tksg.pixels import Floats
+
+View = Literal["frontal", "lateral"]
+Text = Literal["checked", "raw"]
+Triage = Literal["likely normal", "review", "abnormal"]
+
+NOTICE = "Unverified machine draft. For research and evaluation only; not a medical device."
+
+
+@dataclass(frozen=True)
+class Case:
+    """One study's pictures, each (picture_side, picture_side) in [0, 1] with bone bright, the preferred ones first."""
+
+    pictures: Sequence[Floats]
+    patient: str | None = None  # this patient's reports are never retrieved
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the engine made of one picture."""
+
+    view: View | None  # None where it is not a chest film, or the bundle has no chest check
+    used: bool
+    problem: str | None = None  # why it cannot be read, in a sentence
+    heat: dict[str, Floats] = field(default_factory=dict)  # for a used picture: assessed finding -> (7, 7) logits
+
+
+@dataclass(frozen=True)
+class Finding:
+    probability: float
+    present: bool | None  # None when indeterminate or not assessed
+
+
+@dataclass(frozen=True)
+class Similar:
+    id: str  # Bundle.opaque_id of a training study
+    score: float
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The engine's answer for one case. Unless it is `reported`, only `reason` and `looks` are filled."""
+
+    status: Literal["reported", "refused", "failed"]
+    looks: list[Look]  # one for each picture, in order
+    reason: str | None = None
+    report: str | None = None
+    impression: str | None = None
+    triage: Triage | None = None
+    findings: dict[str, Finding] = field(default_factory=dict)
+    not_assessed: list[str] = field(default_factory=list)
+    keywords: list[str] = field(default_factory=list)
+    similar: list[Similar] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)

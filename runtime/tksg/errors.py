@@ -1,0 +1,20 @@
+"""The errors that users see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TksgError(Exception):
+    """Says what is wrong, with which file, and what to do next. The command prints it and exits with status 2."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap late imports, so that a missing package names the extra that brings it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TksgError(
+            f"The package {error.name} is not installed. Install tksg with its '{extra}' extra: "
+            f"pip install '.[{extra}]' in the source folder."
+        ) from error

@@ -1,0 +1,1 @@
+"""The TKSG model, its retriever and its training."""
