@@ -1,0 +1,1 @@
+"""Scores for reports, with intervals and controls."""
