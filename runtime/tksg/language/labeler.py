@@ -1,0 +1,74 @@
+"""The built-in labeler: which findings a report asserts, denies or doubts, sentence by sentence."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tksg.findings import FINDINGS, NO_FINDING
+from tksg.language.labeler_grammar import Mention, State, compares, read_mentions
+from tksg.language.labeler_sentences import Splitter
+from tksg.language.labeler_vocabulary import Vocabulary
+
+__all__ = ["Labeler", "Labels", "Mention", "ReportLabeler", "Sentence", "State", "summarise"]
+
+Labels = dict[str, State]  # of the 14 findings, those that the report mentions
+STRENGTH = {"negative": 0, "uncertain": 1, "positive": 2}
+
+
+class ReportLabeler(Protocol):
+    """What scoring needs of a labeler. CheXbert, which needs torch, is handed in under this."""
+
+    name: str
+
+    def label_all(self, reports: Sequence[str]) -> list[Labels]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    text: str
+    mentions: tuple[Mention, ...]  # of the CheXpert findings, never No Finding
+    compares: bool  # it refers to an earlier study
+    others: tuple[Mention, ...] = ()  # outside the 14. A blanket normal ("no acute disease") denies "Abnormality"
+
+
+def summarise(sentences: Iterable[Sentence]) -> Labels:
+    """A report's labels. Positive outranks uncertain, which outranks negative.
+
+    No Finding is positive when something is denied and nothing but a support device is asserted or doubted, within
+    the 14 or outside them. A text that says nothing about the chest has no labels at all.
+    """
+    strongest: dict[str, State] = {}
+    for sentence in sentences:
+        for mention in sentence.mentions + sentence.others:
+            if STRENGTH[mention.state] >= STRENGTH[strongest.get(mention.finding, "negative")]:
+                strongest[mention.finding] = mention.state
+    if states := {state for finding, state in strongest.items() if finding != "Support Devices"}:
+        strongest[NO_FINDING] = "positive" if states == {"negative"} else "negative"
+    return {finding: strongest[finding] for finding in FINDINGS if finding in strongest}
+
+
+class Labeler:
+    """`vocabulary` is a site's TOML file, which adds to the built-in one."""
+
+    def __init__(self, vocabulary: Path | None = None) -> None:
+        self.name = f"built-in with {vocabulary.name}" if vocabulary else "built-in"
+        self._vocabulary = Vocabulary(vocabulary)
+        self._splitter = Splitter(self._vocabulary.sections)
+
+    def sentences(self, text: str) -> list[Sentence]:
+        """Without headings, list numbers, and sections that do not describe the film, such as the history."""
+        sentences = []
+        for sentence in self._splitter.sentences(text):
+            tags = self._vocabulary.tags(sentence)
+            mentions = read_mentions(tags, self._vocabulary.described)
+            inside = tuple(mention for mention in mentions if mention.finding in FINDINGS)
+            outside = tuple(mention for mention in mentions if mention.finding not in FINDINGS)
+            sentences.append(Sentence(sentence, inside, compares(tags), outside))
+        return sentences
+
+    def label(self, report: str) -> Labels:
+        return summarise(self.sentences(report))
+
+    def label_all(self, reports: Sequence[str]) -> list[Labels]:
+        return [self.label(report) for report in reports]

@@ -1,0 +1,219 @@
+"""From a sentence's tags to its mentions, in three passes: what is named, whether it is there, and where."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tksg.language.labeler_vocabulary import MODIFIERS, Tag
+
+State = Literal["positive", "negative", "uncertain"]
+
+NAMED = {"finding", "normal", "borderline"}  # the kinds of tag whose value is a finding
+LIST = {"comma", "and"}
+BREAKS = {"stop", "with", *LIST}
+VERBS = {"verb", "verbs"}
+HEDGES = {"doubts", "doubtful"}
+LINKS = {"explains", "or", "versus", *HEDGES}
+SILENT = {*MODIFIERS, "compares", "earlier", "asserts", "noun", "ignore", "of"}  # never between a word and its noun
+
+
+@dataclass(frozen=True, slots=True)
+class Mention:
+    finding: str
+    state: State
+    side: str | None = None  # left, right or bilateral
+    zone: str | None = None  # upper, middle, lower or hilar; several are joined by " and "
+    size: str | None = None  # small, medium, large, or a measurement as written
+    severity: str | None = None  # mild, moderate or severe
+
+
+def following(tags: Sequence[Tag], skip: set[str]) -> list[str]:
+    """For each tag, the kind of the next one that is not skipped."""
+    kinds, kind = [], "stop"
+    for this, _ in reversed(tags):
+        kinds.append(kind)
+        if this not in skip:
+            kind = this
+    return kinds[::-1]
+
+
+def describe_parts(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[str]]) -> list[Tag]:
+    """Turns each quality of a part ("the heart is enlarged", "normal heart and mediastinum") into a finding's tag."""
+    slots: list[list[Tag]] = [[] if tag[0] == "quality" else [tag] for tag in tags]
+    waiting: dict[str, int] = {}  # part -> where it stands, until its quality comes
+    subjects: list[str] = []  # the parts last described, for "the lungs are large but clear"
+    leading: list[str] = []  # qualities that came before their part
+    carried: list[str] = []  # those of the last such part, for the rest of its list
+    before, opening, placed = "stop", None, False
+
+    def name(parts: Sequence[str], quality: str, at: int) -> None:
+        kind = quality if quality in NAMED else "finding"
+        slots[at] += [(kind, found) for part in parts for found in described.get((part, quality), ())]
+
+    def close() -> None:
+        for part, at in waiting.items():
+            for quality in carried:
+                name([part], quality, at)
+        waiting.clear()
+        carried.clear()
+
+    ahead = following(tags, SILENT | {"quality", "doubts"})
+    for at, (kind, value) in enumerate(tags):
+        if kind == "part":
+            if leading:
+                close()
+                for quality in leading:
+                    name([value], quality, at)
+                subjects, carried, leading = [value], leading, []
+            elif not placed:
+                if not waiting:
+                    opening = at if before in LIST else None
+                waiting[value] = at
+        elif kind == "quality":
+            noun = ("noun", "") in tags[at + 1 : at + 3]
+            if ahead[at] == "part" and (not waiting or before in BREAKS or before in ("or", "denies")):
+                leading = list({*leading, value})
+            elif waiting and (ahead[at] != "finding" or before == "part" or value == "normal" or noun):
+                if opening is not None and not noun:  # "no effusion and the heart is enlarged"
+                    slots[opening].insert(0, ("stop", ""))
+                subjects = list(waiting)
+                name(subjects, value, at)
+                waiting.clear()
+                carried = []
+            elif ahead[at] != "finding" and not placed:
+                name(subjects, value, at)
+        elif kind == "finding":
+            if before == "part" and waiting:  # "lung nodule"
+                waiting.popitem()
+            if before not in VERBS and before != "denies" and ahead[at] not in ("and", "stop"):
+                close()
+            subjects = subjects if before in VERBS else []
+        elif kind in VERBS:
+            carried = []
+        elif kind == "with" or (kind == "stop" and ahead[at] not in ("stop", "denies")):
+            close()
+        if kind == "place" or (kind == "of" and before == "finding"):
+            placed = True
+        elif kind in BREAKS or kind in VERBS:
+            placed = False
+        if kind not in SILENT:
+            before = kind
+    close()
+    return [tag for slot in slots for tag in slot]
+
+
+def phrases(tags: Sequence[Tag]) -> Iterator[tuple[range, bool]]:
+    """The stretches between commas and conjunctions, and whether each is a statement and not a list's next item."""
+    starts = [0, *(at for at, (kind, _) in enumerate(tags) if at and kind in BREAKS)]
+    until = following(tags, {kind for kind, _ in tags} - {"or", "stop", "with", "denies", *VERBS})
+    for start, end in zip(starts, [*starts[1:], len(tags)], strict=True):
+        kinds = [kind for kind, _ in tags[start:end]]
+        named = kinds.index("finding") if "finding" in kinds else 0
+        asserted = "asserts" in kinds[:named] or ("asserts" in kinds and "verb" in kinds and "compares" in kinds)
+        hedged = not HEDGES.isdisjoint(kinds[:named]) or "doubted" in kinds
+        yield range(start, end), kinds[0] not in LIST or hedged or (asserted and until[start] != "or")
+
+
+def judge(tags: Sequence[Tag]) -> dict[int, State]:
+    """The state of each named finding, by its place. One that is only asked about has none."""
+    states: dict[int, State] = {}
+    ahead = following(tags, SILENT | {"part"})
+    scope: State | None = "positive"
+    listed: list[int] = []  # the findings of this statement, which a later cue may reach back to
+    finished = False  # the list has had its verb
+    for phrase, fresh in phrases(tags):
+        if fresh or (finished and ahead[phrase.start] != "or"):
+            scope, finished = "positive", False
+            if tags[phrase.start][0] not in LIST or not listed or ahead[listed[-1]] not in LIST:
+                listed = []
+        near: list[int] = []
+        plural = either = False
+        for at in phrase:
+            kind = tags[at][0]
+            if kind in ("gone", "doubtful"):
+                leads = ahead[at] in NAMED
+                kind = ("denies" if leads else "denied") if kind == "gone" else ("doubts" if leads else "doubted")
+            if kind == "normal":
+                states[at] = "uncertain" if at and tags[at - 1][0] == "denies" else "negative"
+            elif kind in NAMED and scope:
+                states[at] = "uncertain" if scope == "positive" and (either or kind == "borderline") else scope
+                if either and near and states[near[-1]] == "positive":
+                    states[near[-1]] = "uncertain"
+                near.append(at)
+                listed.append(at)
+            elif kind == "denies" and scope:
+                scope, near, listed, finished, either = "negative", [], [], False, False
+            elif kind in ("doubts", "explains"):
+                scope = "uncertain" if kind == "doubts" and scope == "positive" else scope
+                near, listed, either = near if ahead[at] not in NAMED else [], [], False
+            elif kind == "asks":
+                scope = None
+            elif kind in ("denied", "doubted"):
+                for place in listed if plural or (either and kind == "denied" and listed) else near:
+                    states[place] = "negative" if kind == "denied" else "uncertain"
+                near, listed = [], []
+            elif kind in ("or", "versus"):
+                either = ahead[at] in NAMED or kind == "versus"
+            elif kind in VERBS:
+                plural, finished = kind == "verbs", bool(listed)
+    return states
+
+
+def locate(tags: Sequence[Tag]) -> dict[int, list[Tag]]:
+    """The side, zone, size and severity of each named finding, by its place."""
+    modifiers: dict[int, list[Tag]] = {}
+    last: list[Tag] | None = None
+    pending: list[Tag] = []
+    linked = adjacent = False
+    for at, tag in enumerate(tags):
+        kind = tag[0]
+        if kind in MODIFIERS:
+            pending.append(tag)
+        elif kind in NAMED:
+            if last is None or tags[at - 1][0] not in NAMED:  # "nodular opacity" names two findings at once
+                if linked and last and not any(k in ("side", "zone") for k, _ in pending):
+                    pending += [t for t in dict.fromkeys(last) if t[0] in ("side", "zone")]
+                last, pending = pending, []
+            modifiers[at] = last
+            linked, adjacent = False, True
+        elif kind in BREAKS or kind in LINKS or kind == "denies":
+            if last is not None and (adjacent or kind not in ("and", "or")):  # else "and left and right effusions"
+                last += pending
+                pending = []
+            linked = kind in LINKS or (linked and kind == "comma")
+            adjacent = False
+    if last is not None:
+        last += pending
+    return modifiers
+
+
+def settle(modifiers: Sequence[Tag]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for kind, value in dict.fromkeys(modifiers):
+        if kind == "side" and kind in values:
+            value = "bilateral"
+        elif kind == "zone" and kind in values:
+            value = f"{values[kind]} and {value}"
+        elif kind == "size" and values.get(kind, " ")[0].isdigit():  # a measurement says more than a word
+            continue
+        values[kind] = value
+    return values
+
+
+def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[str]]) -> list[Mention]:
+    tags = describe_parts(tags, described)
+    if not tags:
+        return []
+    modifiers = locate(tags)
+    settled = {key: settle(shared) for key, shared in {id(m): m for m in modifiers.values()}.items()}
+    found = (Mention(tags[at][1], state, **settled[id(modifiers[at])]) for at, state in judge(tags).items())
+    return list(dict.fromkeys(found))
+
+
+def compares(tags: Sequence[Tag]) -> bool:
+    if ("compares", "") in tags:
+        return True
+    return ("earlier", "") in tags and any(
+        kind == "earlier" and after != "finding"
+        for (kind, _), after in zip(tags, following(tags, SILENT | {"part"}), strict=True)
+    )
