@@ -1,13 +1,20 @@
 """Tables of labels: CheXbert's 14 columns, or Open-i's MeSH codes."""
 
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
+from tksg.language.labeler import Labels, Sentence
 from tksg.pixels import Floats
-from tksg.tables import read_table
+from tksg.private import replacing
+from tksg.tables import read_table, write_table
 
 MESH = {
     "Enlarged Cardiomediastinum": {"Mediastinum"},
@@ -25,18 +32,63 @@ MESH = {
     "Support Devices": {"Catheters, Indwelling", "Implanted Medical Device", "Medical Device", "Tube, Inserted"},
     "No Finding": {"normal"},
 }
+CELLS = {"1": 1.0, "0": 0.0, "": 0.0, "-1": np.nan}
+NUMBERS = {"positive": 1, "negative": 0, "uncertain": -1, None: None}
 
 
 def read_labels(path: Path) -> dict[str, Floats]:
-    """Study id -> (14,) of 1 (present) and 0 (absent or not mentioned), with NaN where uncertain or unknown."""
-    labels = {}
-    for row in read_table(path, ["id"]):
-        if "problems" in row:
-            codes = {code.strip() for code in row["problems"].split(";")}
-            values = [np.nan if "No Indexing" in codes else bool(codes & MESH[name]) for name in FINDINGS]
-        elif all(name.lower() in row for name in FINDINGS):
-            values = [{1: 1, 0: 0, -1: np.nan}[int(float(row[name.lower()] or 0))] for name in FINDINGS]
-        else:
-            raise TksgError(f"{path} needs a column for each of the 14 findings, or MeSH codes in a column Problems.")
-        labels[row["id"]] = np.array(values, np.float32)
-    return labels
+    """Study id -> (14,) of 1 (present) and 0 (absent or not mentioned), with NaN where uncertain or unknown.
+
+    A finding that has no column is unknown.
+    """
+    rows = read_table(path, ["id"])
+    check_ids(path, [row["id"] for row in rows])
+    if any(name.lower() in rows[0] for name in FINDINGS):
+        return {row["id"]: np.array([_cell(path, row, name) for name in FINDINGS], np.float32) for row in rows}
+    if "problems" in rows[0]:
+        return {row["id"]: _mesh(row["problems"]) for row in rows}
+    raise TksgError(f"{path} needs MeSH codes in a column Problems, or columns named among: {', '.join(FINDINGS)}.")
+
+
+def write_labels(path: Path, labels: Mapping[str, Labels]) -> None:
+    rows = ([study, *(NUMBERS[found.get(name)] for name in FINDINGS)] for study, found in labels.items())
+    write_table(path, ["id", *FINDINGS], rows)
+
+
+def write_sentences(path: Path, reports: Mapping[str, Sequence[Sentence]]) -> None:
+    with replacing(path) as file:
+        for study, sentences in reports.items():
+            line = {"version": 1, "id": study, "sentences": [asdict(sentence) for sentence in sentences]}
+            file.write(json.dumps(line).encode() + b"\n")
+
+
+def check_ids(path: Path, ids: Sequence[str]) -> None:
+    """Every row of a file must stand for one study of its own."""
+    if not ids:
+        raise TksgError(f"{path} holds no study. Add one row for each.")
+    if "" in ids:
+        raise TksgError(f"{path}: row {ids.index('') + 1} below the header has no id. Give it one, or remove it.")
+    if repeated := [study for study, count in Counter(ids).items() if count > 1]:
+        raise TksgError(f"{path} has repeated ids: {listing(repeated)}. Keep one row for each study.")
+
+
+def listing(ids: Sequence[str], most: int = 10) -> str:
+    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
+
+
+def _cell(path: Path, row: Mapping[str, str], finding: str) -> float:
+    cell = row.get(finding.lower(), "-1")
+    try:
+        return CELLS[re.sub(r"(?<=\d)[.,]0+$", "", cell)]
+    except KeyError:
+        raise TksgError(
+            f"{path}: study {row['id']} has '{cell}' under {finding}. "
+            "Write 1 (positive), 0 (negative), -1 (uncertain) or nothing."
+        ) from None
+
+
+def _mesh(problems: str) -> Floats:
+    codes = {code.strip().lower() for code in problems.split(";")} - {""}
+    if not codes or "no indexing" in codes:
+        return np.full(len(FINDINGS), np.nan, np.float32)
+    return np.array([any(code.lower() in codes for code in MESH[name]) for name in FINDINGS], np.float32)

@@ -1,6 +1,6 @@
 """From a sentence's tags to its mentions, in three passes: what is named, whether it is there, and where."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,8 @@ BREAKS = {"stop", "with", *LIST}
 VERBS = {"verb", "verbs"}
 HEDGES = {"doubts", "doubtful"}
 LINKS = {"explains", "or", "versus", *HEDGES}
+PLACE = {"side", "zone"}
+MIDLINE = {"Cardiomegaly", "Enlarged Cardiomediastinum"}  # these have no side or zone
 SILENT = {*MODIFIERS, "compares", "earlier", "asserts", "noun", "ignore", "of"}  # never between a word and its noun
 
 
@@ -44,7 +46,7 @@ def describe_parts(tags: Sequence[Tag], described: Mapping[tuple[str, str], list
     subjects: list[str] = []  # the parts last described, for "the lungs are large but clear"
     leading: list[str] = []  # qualities that came before their part
     carried: list[str] = []  # those of the last such part, for the rest of its list
-    before, opening, placed = "stop", None, False
+    before, opening, placed, predicated = "stop", None, False, False
 
     def name(parts: Sequence[str], quality: str, at: int) -> None:
         kind = quality if quality in NAMED else "finding"
@@ -66,7 +68,10 @@ def describe_parts(tags: Sequence[Tag], described: Mapping[tuple[str, str], list
                     name([value], quality, at)
                 subjects, carried, leading = [value], leading, []
             elif not placed:
+                if predicated and before in BREAKS:  # "the aorta is tortuous and the heart ..."
+                    waiting.clear()
                 if not waiting:
+                    predicated = False
                     opening = at if before in LIST else None
                 waiting[value] = at
         elif kind == "quality":
@@ -89,7 +94,7 @@ def describe_parts(tags: Sequence[Tag], described: Mapping[tuple[str, str], list
                 close()
             subjects = subjects if before in VERBS else []
         elif kind in VERBS:
-            carried = []
+            carried, predicated = [], True
         elif kind == "with" or (kind == "stop" and ahead[at] not in ("stop", "denies")):
             close()
         if kind == "place" or (kind == "of" and before == "finding"):
@@ -106,12 +111,15 @@ def phrases(tags: Sequence[Tag]) -> Iterator[tuple[range, bool]]:
     """The stretches between commas and conjunctions, and whether each is a statement and not a list's next item."""
     starts = [0, *(at for at, (kind, _) in enumerate(tags) if at and kind in BREAKS)]
     until = following(tags, {kind for kind, _ in tags} - {"or", "stop", "with", "denies", *VERBS})
+    denial = False
     for start, end in zip(starts, [*starts[1:], len(tags)], strict=True):
         kinds = [kind for kind, _ in tags[start:end]]
         named = kinds.index("finding") if "finding" in kinds else 0
         asserted = "asserts" in kinds[:named] or ("asserts" in kinds and "verb" in kinds and "compares" in kinds)
         hedged = not HEDGES.isdisjoint(kinds[:named]) or "doubted" in kinds
-        yield range(start, end), kinds[0] not in LIST or hedged or (asserted and until[start] != "or")
+        spliced = denial and kinds[0] == "comma" and "verb" in kinds and "or" not in kinds  # "no edema, effusion is"
+        yield range(start, end), kinds[0] not in LIST or hedged or spliced or (asserted and until[start] != "or")
+        denial = "denies" in kinds
 
 
 def judge(tags: Sequence[Tag]) -> dict[int, State]:
@@ -148,6 +156,12 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
                 near, listed, either = near if ahead[at] not in NAMED else [], [], False
             elif kind == "asks":
                 scope = None
+            elif kind == "asked":
+                for place in near:
+                    del states[place]
+                near, listed = [], []
+            elif kind == "causes" and scope == "negative" and not states:  # "not expanded due to atelectasis"
+                scope = "positive"
             elif kind in ("denied", "doubted"):
                 for place in listed if plural or (either and kind == "denied" and listed) else near:
                     states[place] = "negative" if kind == "denied" else "uncertain"
@@ -159,45 +173,43 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
     return states
 
 
-def locate(tags: Sequence[Tag]) -> dict[int, list[Tag]]:
-    """The side, zone, size and severity of each named finding, by its place."""
-    modifiers: dict[int, list[Tag]] = {}
-    last: list[Tag] | None = None
-    pending: list[Tag] = []
-    linked = adjacent = False
-    for at, tag in enumerate(tags):
-        kind = tag[0]
-        if kind in MODIFIERS:
-            pending.append(tag)
-        elif kind in NAMED:
-            if last is None or tags[at - 1][0] not in NAMED:  # "nodular opacity" names two findings at once
-                if linked and last and not any(k in ("side", "zone") for k, _ in pending):
-                    pending += [t for t in dict.fromkeys(last) if t[0] in ("side", "zone")]
-                last, pending = pending, []
-            modifiers[at] = last
-            linked, adjacent = False, True
-        elif kind in BREAKS or kind in LINKS or kind == "denies":
-            if last is not None and (adjacent or kind not in ("and", "or")):  # else "and left and right effusions"
-                last += pending
-                pending = []
-            linked = kind in LINKS or (linked and kind == "comma")
-            adjacent = False
-    if last is not None:
-        last += pending
-    return modifiers
-
-
-def settle(modifiers: Sequence[Tag]) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for kind, value in dict.fromkeys(modifiers):
-        if kind == "side" and kind in values:
+def merge(into: dict[str, str], modifiers: Iterable[Tag]) -> None:
+    for kind, value in modifiers:
+        old = into.get(kind, value)
+        if kind == "side" and old != value:
             value = "bilateral"
-        elif kind == "zone" and kind in values:
-            value = f"{values[kind]} and {value}"
-        elif kind == "size" and values.get(kind, " ")[0].isdigit():  # a measurement says more than a word
-            continue
-        values[kind] = value
-    return values
+        elif kind == "zone":
+            value = " and ".join(dict.fromkeys(f"{old} and {value}".split(" and ")))
+        elif kind == "size" and old[0].isdigit():  # a measurement says more than a word
+            value = old
+        into[kind] = value
+
+
+def locate(tags: Sequence[Tag]) -> dict[int, dict[str, str]]:
+    """The side, zone, size and severity of each named finding, by its place."""
+    modifiers: dict[int, dict[str, str]] = {}
+    last: dict[str, str] = {}  # those of the latest finding
+    pending: list[Tag] = []
+    link, adjacent = "", False
+    for at, (kind, value) in enumerate(tags):
+        if kind in MODIFIERS:
+            pending.append((kind, value))
+        elif kind in NAMED:
+            place = {k: last[k] for k in PLACE if k in last}
+            if link and PLACE.isdisjoint(k for k, _ in pending):  # "left opacity, likely atelectasis"
+                shared = link in ("or", "versus") and not place and not pending  # "scar or atelectasis on the left"
+                last = last if shared else place
+            elif tags[at - 1][0] not in NAMED:  # else one phrase names two findings, as "nodular opacity" does
+                last = {}
+            merge(last, pending)
+            modifiers[at], pending, link, adjacent = last, [], "", True
+        elif kind in BREAKS or kind in LINKS or kind == "denies":
+            if modifiers and (adjacent or kind not in ("and", "or")):  # else "and left and right effusions"
+                merge(last, pending)
+                pending = []
+            link, adjacent = kind if kind in LINKS else link if kind == "comma" else "", False
+    merge(last, pending)
+    return modifiers
 
 
 def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[str]]) -> list[Mention]:
@@ -205,9 +217,12 @@ def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[
     if not tags:
         return []
     modifiers = locate(tags)
-    settled = {key: settle(shared) for key, shared in {id(m): m for m in modifiers.values()}.items()}
-    found = (Mention(tags[at][1], state, **settled[id(modifiers[at])]) for at, state in judge(tags).items())
-    return list(dict.fromkeys(found))
+    mentions = []
+    for at, state in judge(tags).items():
+        finding = tags[at][1]
+        kept = {k: v for k, v in modifiers[at].items() if k not in PLACE or finding not in MIDLINE}
+        mentions.append(Mention(finding, state, **kept))
+    return list(dict.fromkeys(mentions))
 
 
 def compares(tags: Sequence[Tag]) -> bool:

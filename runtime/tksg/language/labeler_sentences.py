@@ -34,12 +34,14 @@ class Splitter:
     def sentences(self, text: str) -> Iterator[str]:
         pieces = self.heading.split(text) if ":" in text else [text]
         yield from split(pieces[0])
+        described = False  # a section of findings has come
         for at in range(1, len(pieces), 3):
             action, body = self.sections.get((pieces[at] or pieces[at + 1]).lower(), "read"), pieces[at + 2]
+            described |= action == "read"
             if action != "read":
                 paragraph, *rest = BLANK_LINE.split(body.lstrip(), maxsplit=1)
                 # With no heading or blank line to end it, a skipped section could swallow the whole report.
-                if action == "skip_sentence" or (not rest and at + 3 == len(pieces) and at == 1):
+                if action == "skip_sentence" or not (rest or described or at + 3 < len(pieces)):
                     yield from list(split(paragraph))[1:]
                 body = "".join(rest)
             yield from split(body)

@@ -6,15 +6,12 @@ import numpy as np
 from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics.bleu import BLEU
 
-from tksg.scores.bootstrap import Doubles, Series, mean, ratio
+from tksg.scores.bootstrap import Doubles, Series, mean
+from tksg.scores.clinical import f_measure
 from tksg.scores.protocols import PROTOCOLS, tokenize
 
 ORDERS = (1, 2, 3, 4)
 COCO_BETA = 1.2  # COCO's ROUGE-L, which the papers print, weighs recall above precision
-
-
-def f_measure(shared: Doubles, written: Doubles, expected: Doubles, beta: float = 1.0) -> Doubles:
-    return ratio((1 + beta**2) * shared, written + beta**2 * expected, empty=0)
 
 
 def rouge_l(references: Sequence[str], candidates: Sequence[str]) -> Doubles:

@@ -1,0 +1,123 @@
+"""`tksg evaluate`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tksg.errors import TksgError, needs_extra
+from tksg_cli.label import ChexbertOption, VocabularyOption, load_chexbert
+
+if TYPE_CHECKING:
+    from tksg.drafts import Text
+    from tksg.scores.evaluation import Evaluator, OptionalScores
+    from tksg.scores.predictions import System
+
+
+def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, layer: int | None) -> "OptionalScores":
+    from tksg.scores.evaluation import OptionalScores
+    from tksg.scores.meteor import start_meteor
+
+    optional = OptionalScores()
+    try:
+        if meteor:
+            optional.meteor = stack.enter_context(start_meteor())
+        else:
+            optional.notes.append("METEOR is left out, as asked.")
+    except TksgError as error:
+        optional.notes.append(f"METEOR is left out. {error}")
+    if bertscore:
+        with needs_extra("bert"):
+            from tksg_train.bertscore import BertScore
+        optional.bertscore = scorer = BertScore(bertscore, layer)
+        optional.notes.append(f"BERTScore uses {scorer.name}.")
+    else:
+        optional.notes.append("BERTScore is left out. It needs a model: give its folder with --bertscore.")
+    return optional
+
+
+def draft(evaluator: "Evaluator", model: Path | None, backend: str, text: "Text | None") -> "System":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from tksg.bundle import Bundle
+    from tksg.scores.drafting import run_bundle
+
+    papers, console = evaluator.settings.protocol.follows_papers, Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Drafting", total=len(evaluator.studies))
+        return run_bundle(
+            Bundle.open(model),
+            evaluator.studies,
+            evaluator.dataset,
+            backend=backend,
+            text=text or ("raw" if papers else "checked"),
+            screen=not papers,
+            advance=lambda done: progress.update(task, completed=done),
+        )
+
+
+def evaluate(
+    dataset: Annotated[Path, typer.Argument(help="An annotation.json, or a manifest with reports.")],
+    split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
+    model: Annotated[Path | None, typer.Option(help="The bundle to score. Default: the starter.")] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(help="Score this file instead: a table with id and report, or reports.jsonl.")
+    ] = None,
+    compare: Annotated[
+        Path | None, typer.Option(help="A second bundle or predictions file, for a paired test.")
+    ] = None,
+    protocol: Annotated[
+        Literal["whole", "r2gen", "r2gen-mimic"], typer.Option(help="Score whole references, or as the papers do.")
+    ] = "whole",
+    truth: Annotated[Path | None, typer.Option(help="Take the true findings from this table of labels.")] = None,
+    text: Annotated[
+        Literal["checked", "raw"] | None, typer.Option(help="A bundle's text. Default: checked; raw under r2gen.")
+    ] = None,
+    backend: Annotated[str, typer.Option(help="What runs a bundle.")] = "auto",
+    vocabulary: VocabularyOption = None,
+    chexbert: ChexbertOption = None,
+    meteor: Annotated[bool, typer.Option(help="METEOR, where Java and the 'evaluate' extra are installed.")] = True,
+    bertscore: Annotated[Path | None, typer.Option(help="The folder of a model for BERTScore.")] = None,
+    bertscore_layer: Annotated[int | None, typer.Option(min=1, help="Default: three quarters of the way up.")] = None,
+    resamples: Annotated[int, typer.Option(min=100, max=20_000, help="For the bootstrap intervals.")] = 1000,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="A folder for the scores, predictions and HTML page.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the tables.")] = False,
+) -> None:
+    """Score a model's reports against a data set's, beside controls that expose a blind model."""
+    from tksg.language.labeler import Labeler
+    from tksg.scores.evaluation import Evaluator, Settings
+    from tksg.scores.page import save_evaluation
+    from tksg.scores.predictions import read_predictions
+    from tksg.scores.protocols import PROTOCOLS
+    from tksg.scores.terminal import print_evaluation
+
+    if model and predictions:
+        raise TksgError("Give --model or --predictions, not both. To compare two systems, use --compare.")
+    if text and predictions and not (compare and compare.is_dir()):
+        raise TksgError("--text chooses what a bundle writes, and cannot change --predictions. Leave it out.")
+    if out:
+        if (saved := out / "predictions.jsonl").resolve() in [
+            path.resolve() for path in (predictions, compare) if path
+        ]:
+            raise TksgError(f"{saved} is an input, and would be overwritten. Choose another --out.")
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    labeler = load_chexbert(chexbert) if chexbert else None
+    evaluator = Evaluator(dataset, split, Settings(PROTOCOLS[protocol], truth, Labeler(vocabulary), labeler, resamples))
+    system = read_predictions(predictions, evaluator.ids) if predictions else None
+    other = read_predictions(compare, evaluator.ids) if compare and not compare.is_dir() else None
+    with ExitStack() as stack:
+        optional = optional_scores(stack, meteor, bertscore, bertscore_layer)
+        system = system or draft(evaluator, model, backend, text)
+        if compare and not other:
+            other = draft(evaluator, compare, backend, text)
+        result = evaluator.evaluate(system, optional, other)
+    if as_json:
+        typer.echo(result.model_dump_json(indent=1))
+    else:
+        print_evaluation(result)
+    if out:
+        typer.echo(f"Saved {save_evaluation(out, result, evaluator, system)}", err=True)

@@ -1,0 +1,56 @@
+"""`tksg label`, and the choice of labeler that `tksg evaluate` shares."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tksg.errors import TksgError, needs_extra
+
+if TYPE_CHECKING:
+    from tksg.language.labeler import ReportLabeler
+
+VocabularyOption = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="A site's TOML file of words for the built-in labeler.")
+]
+ChexbertOption = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="Label with this CheXbert checkpoint instead.")
+]
+
+
+def load_chexbert(checkpoint: Path) -> "ReportLabeler":
+    with needs_extra("bert"):
+        from tksg_train.chexbert import CheXbert
+    return CheXbert(checkpoint)
+
+
+def label(
+    reports: Annotated[Path, typer.Argument(help="A table with the columns id and report.")],
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The table to write: 1, 0, -1 (uncertain) or empty.")],
+    sentences: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Also write each sentence's mentions to this JSONL file.")
+    ] = None,
+    vocabulary: VocabularyOption = None,
+    chexbert: ChexbertOption = None,
+) -> None:
+    """Label reports with the 14 CheXpert findings."""
+    from tksg.labels import check_ids, write_labels, write_sentences
+    from tksg.language.labeler import Labeler
+    from tksg.tables import read_table
+
+    if chexbert and (sentences or vocabulary):
+        raise TksgError("--sentences and --vocabulary belong to the built-in labeler. Leave them or --chexbert out.")
+    paths = [path.resolve() for path in (reports, out, sentences, vocabulary, chexbert) if path]
+    if len(set(paths)) < len(paths):
+        raise TksgError("One file is named twice, and would be overwritten. Give --out and --sentences new names.")
+    rows = read_table(reports, ["id", "report"])
+    check_ids(reports, [row["id"] for row in rows])
+    texts = {row["id"]: row["report"] for row in rows}
+    built_in = Labeler(vocabulary)
+    labeler = load_chexbert(chexbert) if chexbert else built_in
+    labels = dict(zip(texts, labeler.label_all(list(texts.values())), strict=True))
+    write_labels(out, labels)
+    if sentences:
+        write_sentences(sentences, {study: built_in.sentences(text) for study, text in texts.items()})
+    silent = sum(not found for found in labels.values())
+    typer.echo(f"Wrote the labels of {len(labels)} reports to {out}; {silent} have none. Labeler: {labeler.name}.")

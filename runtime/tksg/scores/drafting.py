@@ -1,0 +1,61 @@
+"""Runs a bundle over the studies of a split."""
+
+from collections.abc import Callable, Sequence
+
+from tksg.bundle import Bundle
+from tksg.datasets import Example
+from tksg.drafts import Case, Draft, Text
+from tksg.engine import Engine
+from tksg.errors import TksgError
+from tksg.labels import listing
+from tksg.reading import read_picture
+from tksg.scores.predictions import Prediction, Probability, System
+
+BATCH = 16
+
+
+def draft_batch(engine: Engine, studies: Sequence[Example], side: int, text: Text, screen: bool) -> list[Draft]:
+    cases, unread = [], {}
+    for study in studies:
+        try:
+            cases.append(Case([read_picture(path, side) for path in study.images], study.patient))
+        except TksgError as error:
+            unread[study.id] = Draft("failed", [], str(error))
+    drafts = iter(engine.draft(cases, text=text, screen=screen) if cases else ())
+    return [unread.get(study.id) or next(drafts) for study in studies]
+
+
+def run_bundle(
+    bundle: Bundle,
+    studies: Sequence[Example],
+    dataset: Sequence[Example],
+    *,
+    backend: str,
+    text: Text,
+    screen: bool,
+    advance: Callable[[int], None],
+) -> System:
+    if seen := [study.id for study in studies if bundle.trained_on(study.id)]:
+        raise TksgError(
+            f"The bundle {bundle.name} was trained on {len(seen)} of these studies ({listing(seen)}), "
+            "so its scores would flatter it. Choose a --split that it has not seen."
+        )
+    engine, side = Engine(bundle, backend=backend), bundle.manifest.preprocessing.picture_side
+    drafts: list[Draft] = []
+    for start in range(0, len(studies), BATCH):
+        drafts += draft_batch(engine, studies[start : start + BATCH], side, text, screen)
+        advance(len(drafts))
+
+    predictions, neighbours = [], []
+    indexed = {bundle.opaque_id(study.id): study for study in dataset}
+    for study, draft in zip(studies, drafts, strict=True):
+        findings = {name: Probability(probability=found.probability) for name, found in draft.findings.items()}
+        predictions.append(
+            Prediction(study=study.id, status=draft.status, reason=draft.reason, report=draft.report, findings=findings)
+        )
+        similar = (indexed[case.id] for case in draft.similar if case.id in indexed)
+        neighbours.append(next((other.report for other in similar if other.patient != study.patient), ""))
+    # A control with holes would be easy to beat. They come where the index was built from another data set.
+    whole = all(found for found, draft in zip(neighbours, drafts, strict=True) if draft.status == "reported")
+    source = {"bundle_hash": bundle.hash, "text": text}
+    return System(bundle.name, predictions, source, neighbours if whole and any(neighbours) else None)

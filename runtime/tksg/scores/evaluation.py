@@ -1,0 +1,167 @@
+"""Scores a system, its controls and a second system on the same resamples of one split."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from tksg.datasets import read_dataset
+from tksg.errors import TksgError
+from tksg.findings import FINDINGS
+from tksg.labels import listing, read_labels
+from tksg.language.labeler import Labeler, Labels, ReportLabeler, summarise
+from tksg.scores.bootstrap import Doubles, Series, draw_weights, estimate, mean
+from tksg.scores.clinical import Marks, clinical_scores
+from tksg.scores.controls import build_controls
+from tksg.scores.meteor import Meteor
+from tksg.scores.predictions import System, check_same_studies, sha256
+from tksg.scores.protocols import Protocol, tokenize
+from tksg.scores.results import HEADLINES, Evaluation, Rival, Scored, verdict
+from tksg.scores.text import overlap_scores
+
+PairScorer = Callable[[Sequence[str], Sequence[str]], Doubles]  # references, candidates -> one score for each study
+
+
+@dataclass(frozen=True)
+class Settings:
+    protocol: Protocol = field(default_factory=Protocol)
+    truth: Path | None = None  # a table of labels; else the labeler reads the references
+    built_in: Labeler = field(default_factory=Labeler)  # finds the comparisons, whichever labeler is chosen
+    labeler: ReportLabeler | None = None  # in place of the built-in one
+    resamples: int = 1000
+
+
+@dataclass
+class OptionalScores:
+    """Those that need Java or a model, and a sentence on how each was set up or why it is left out."""
+
+    meteor: Meteor | None = None
+    bertscore: PairScorer | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class Evaluator:
+    """Reads and checks the data at once, so that a mistake shows before a model has run."""
+
+    def __init__(self, path: Path, split: str, settings: Settings) -> None:
+        path = path / "annotation.json" if path.is_dir() else path
+        self.path, self.split, self.settings = path, split, settings
+        self.dataset = read_dataset(path)
+        self.studies = [study for study in self.dataset if split in (study.split, "all")]
+        if not self.studies:
+            splits = ", ".join(sorted({study.split for study in self.dataset} | {"all"}))
+            raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")
+        self.ids = [study.id for study in self.studies]
+        self.reports = [study.report for study in self.studies]
+        training = [study.report for study in self.dataset if study.split == "train"]
+        if settings.protocol.follows_papers and not training:
+            raise TksgError(f"{path} has no train split to take the vocabulary from. Leave out --protocol.")
+        self.references = settings.protocol.references(self.reports, training)
+        self.weights = draw_weights([study.patient for study in self.studies], settings.resamples)
+        self._sentences = cache(settings.built_in.sentences)
+        self._labels: dict[str, Labels] = {"": {}}  # an empty report says nothing, whatever a model makes of it
+        if settings.truth:
+            table = read_labels(settings.truth)
+            check_same_studies(settings.truth, table, self.ids, extra_allowed=True)
+            known = np.array([table[study] for study in self.ids], float)
+            self.truth = Marks(known, known)
+        else:
+            self.truth = self.marks(self.reports)
+        self.positives = {
+            name: None if np.isnan(column).all() else int(np.nansum(column))
+            for name, column in zip(FINDINGS, self.truth.named.T, strict=True)
+        }
+
+    def marks(self, reports: Sequence[str]) -> Marks:
+        new = [report for report in dict.fromkeys(reports) if report not in self._labels]
+        other = self.settings.labeler
+        labels = other.label_all(new) if other else [summarise(self._sentences(report)) for report in new]
+        self._labels.update(zip(new, labels, strict=True))
+        return Marks.of([self._labels[report] for report in reports])
+
+    def series(self, system: System, optional: OptionalScores) -> tuple[Series, Series]:
+        """The overall scores, and those of each finding."""
+        reports, weights = [prediction.text for prediction in system.predictions], self.weights
+        wording = system.wording or reports
+        candidates = [tokenize(report) for report in wording]
+        scores = overlap_scores(self.references, candidates, weights)
+        if optional.meteor:
+            scores["meteor"] = optional.meteor(self.references, candidates, weights)
+        if optional.bertscore:
+            scores["bertscore"] = mean(weights, optional.bertscore(self.reports, wording))
+        clinical, each = clinical_scores(
+            self.truth, self.marks(reports), system.probabilities(), weights, self.settings.protocol.follows_papers
+        )
+        comparing = [any(sentence.compares for sentence in self._sentences(report)) for report in reports]
+        conduct = {
+            "invented_comparisons": mean(weights, np.array(comparing, float)),
+            "coverage": mean(weights, np.array([bool(report) for report in reports], float)),
+            "distinct_reports": np.array([len(set(candidates) - {""})], float),  # a resample would only lose some
+        }
+        return scores | clinical | conduct, each
+
+    def evaluate(self, system: System, optional: OptionalScores, other: System | None = None) -> Evaluation:
+        ours, each = self.series(system, optional)
+
+        def rival(against: System) -> Rival:
+            theirs, their_each = self.series(against, optional)
+            differences = {name: estimate(ours[name] - theirs[name]) for name in ours if name in theirs}
+            beaten = {s: (differences[s].low or 0) > 1e-9 for s in HEADLINES if differences[s].value is not None}
+            return Rival(**dict(summary(against, theirs, their_each)), differences=differences, beaten=beaten)
+
+        systems, left_out = build_controls(
+            self.studies, self.dataset, system, self.settings.protocol, self.settings.built_in
+        )
+        controls = {control.name: rival(control) for control in systems}
+        verdicts = [verdict(system.name, f"the {name} control", control.beaten) for name, control in controls.items()]
+        if "shuffled" in controls and not any(beats for s, beats in controls["shuffled"].beaten.items() if "f1" in s):
+            verdicts.append(
+                "These scores do not show that it reads the image: it names findings no better than it "
+                "does from another patient's films."
+            )
+        compared = rival(other) if other else None
+        if compared:
+            verdicts.append(verdict(system.name, compared.name, compared.beaten))
+        truth, labeler = self.settings.truth, (self.settings.labeler or self.settings.built_in).name
+        return Evaluation(
+            **dict(summary(system, ours, each)),
+            tksg=version("tksg"),
+            dataset={"name": self.path.name, "sha256": sha256(self.path), "split": self.split}
+            | ({"truth_sha256": sha256(truth)} if truth else {}),
+            studies=len(self.studies),
+            protocol=self.settings.protocol.name,
+            labeler=labeler,
+            truth=truth.name if truth else "the references, as the labeler reads them",
+            resamples=self.settings.resamples,
+            positives=self.positives,
+            controls=controls,
+            compared=compared,
+            verdicts=verdicts,
+            notes=[*self.cautions(system), *optional.notes, *left_out],
+        )
+
+    def cautions(self, system: System) -> list[str]:
+        notes = []
+        if empty := [prediction for prediction in system.predictions if not prediction.text]:
+            why = f" ({empty[0].study}: {empty[0].reason.rstrip('.')})" if empty[0].reason else ""
+            notes.append(f"Scored as empty reports: {listing([prediction.study for prediction in empty])}{why}.")
+        if unknown := [name for name, count in self.positives.items() if count is None]:
+            notes.append(f"The truth does not cover: {', '.join(unknown)}.")
+        return notes
+
+
+def summary(system: System, overall: Series, each: Series) -> Scored:
+    estimates = {name: estimate(series) for name, series in overall.items()}
+    return Scored(
+        name=system.name,
+        source=system.source,
+        scores={name: found.value for name, found in estimates.items()},
+        intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
+        findings={
+            finding: {name: estimate(series[:, at]) for name, series in each.items()}
+            for at, finding in enumerate(FINDINGS)
+        },
+    )

@@ -1,0 +1,92 @@
+"""The heading and the tables that the terminal and the page both show."""
+
+from dataclasses import dataclass
+
+from tksg.scores.bootstrap import Estimate
+from tksg.scores.results import Evaluation
+
+OVERLAP = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)} | {
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "rouge_1": "ROUGE-1",
+    "rouge_2": "ROUGE-2",
+    "bertscore": "BERTScore",
+}
+CLINICAL = {
+    "micro_precision_14": "Micro precision, 14",
+    "micro_recall_14": "Micro recall, 14",
+    **{f"{kind}_f1_{size}": f"{kind.title()} F1, {size}" for size in (14, 5) for kind in ("micro", "macro", "study")},
+    "macro_f1_4": "Macro F1, 4",
+    "auroc_14": "AUROC, 14",
+    "auroc_4": "AUROC, 4",
+    "calibration_error_4": "Calibration error, 4",
+}
+CONDUCT = {
+    "abnormal_called_normal": "Abnormal called normal",
+    "normal_given_finding": "Normal given a finding",
+    "invented_comparisons": "Invented comparisons",
+    "distinct_reports": "Distinct reports",
+    "coverage": "Coverage",
+}
+PER_FINDING = {"precision": "Precision", "recall": "Recall", "f1": "F1", "auroc": "AUROC"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: str
+    interval: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: dict[str, list[Cell]]
+
+
+def cell(found: Estimate, score: str = "", sign: str = "") -> Cell:
+    if found.value is None:
+        return Cell("-")
+    digits = 0 if score == "distinct_reports" else 3
+    interval = "" if found.low is None else f"{found.low:{sign}.3f} to {found.high:{sign}.3f}"
+    return Cell(f"{found.value:{sign}.{digits}f}", interval)
+
+
+def heading(result: Evaluation) -> list[str]:
+    text = f" ({result.source['text']} text)" if "text" in result.source else ""
+    return [
+        f"{result.name}{text} on {result.studies} studies of {result.dataset['name']}, split {result.dataset['split']}",
+        f"Protocol: {result.protocol}. Labeler: {result.labeler}. Truth: {result.truth}.",
+        f"95% intervals from {result.resamples} resamples of the patients.",
+    ]
+
+
+def tables(result: Evaluation) -> list[Table]:
+    systems = [result, *result.controls.values()]
+    shown = [
+        Table(
+            title,
+            ["system", *result.controls],
+            {
+                label: [cell(system.estimate(score), score) for system in systems]
+                for score, label in scores.items()
+                if score in result.scores
+            },
+        )
+        for title, scores in (("Word overlap", OVERLAP), ("Findings", CLINICAL), ("Conduct", CONDUCT))
+    ]
+    measures = [name for name in PER_FINDING if any(name in found for found in result.findings.values())]
+    each = {
+        finding: [Cell(str(count)), *(cell(result.findings[finding][name]) for name in measures)]
+        for finding, count in result.positives.items()
+        if count is not None
+    }
+    shown.append(Table("Each finding", ["Positives", *(PER_FINDING[name] for name in measures)], each))
+    if other := result.compared:
+        rows = {
+            label: [cell(result.estimate(s), s), cell(other.estimate(s), s), cell(other.differences[s], s, "+")]
+            for s, label in (OVERLAP | CLINICAL | CONDUCT).items()
+            if s in other.differences
+        }
+        shown.append(Table(f"Paired with {other.name}", ["system", "other", "difference"], rows))
+    return shown
