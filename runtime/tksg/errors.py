@@ -18,3 +18,8 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"The package {error.name} is not installed. Install tksg with its '{extra}' extra: "
             f"pip install '.[{extra}]' in the source folder."
         ) from error
+
+
+def printable(text: str) -> str:
+    """Text from a tag or a file name, with the characters that would steer a terminal or break a line spelled out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -13,14 +13,15 @@ def owner_only(path: str, flags: int) -> int:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is whole and on disk."""
+def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole and, with `sync`, safe from a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb", opener=owner_only) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,0 +1,174 @@
+"""`tksg report` and `tksg demo`."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from tksg.errors import TksgError, needs_extra, printable
+
+if TYPE_CHECKING:
+    from tksg.reporter import Reporter, Reports
+
+REASONS_SHOWN = 5
+
+ModelOption = Annotated[
+    Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder.", show_default="the starter bundle")
+]
+BackendOption = Annotated[
+    Literal["auto", "cpu", "cuda", "tensorrt", "torch"], typer.Option(help="What runs the model.")
+]
+
+
+def report(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The output folder. A run that was stopped carries on.")],
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="PATH...", help="Files or folders: DICOM, PNG, JPEG, TIFF, BMP.")
+    ] = None,
+    model: ModelOption = None,
+    group: Annotated[
+        Literal["file", "folder"], typer.Option(help="What forms a study, for images with no DICOM study UID.")
+    ] = "file",
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="A table of the images to read: columns study and image.")
+    ] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format",
+            metavar="jsonl|csv|txt|html",
+            help="Repeat it, or separate with commas. JSONL is always written.",
+            show_default="html",
+        ),
+    ] = None,
+    backend: BackendOption = "auto",
+    text: Annotated[
+        Literal["checked", "raw"], typer.Option(help="The draft as checked against the findings, or as decoded.")
+    ] = "checked",
+    ignore_tag: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="modality|body-part|age", help="Do not refuse by this tag, where a site's tags are wrong."
+        ),
+    ] = None,
+) -> None:
+    """Draft a report for each study. Exit status: 0 all reported, 1 some refused or failed, 2 nothing done."""
+    with _running(model, backend) as (reporter, progress):
+        reports = reporter.report(
+            paths or [],
+            out=out,
+            formats=_listed(formats or ["html"]),
+            group=group,
+            manifest=manifest,
+            text=text,
+            ignore_tags=_listed(ignore_tag or []),
+            progress=progress,
+        )
+    _conclude(reports, out)
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write the record and a worklist here.")] = None,
+    model: ModelOption = None,
+    backend: BackendOption = "auto",
+) -> None:
+    """Draft a report for a real chest film, RG1 from the pydicom-data package."""
+    with needs_extra("demo"):
+        import data_store  # pydicom's own look-up would download what it cannot find
+    with _running(model, backend) as (reporter, progress):
+        reports = reporter.report(
+            Path(data_store.__file__).parent / "data" / "RG1_UNCR.dcm", out=out, progress=progress
+        )
+    from tksg.outputs.text import as_text
+
+    for record in reports:
+        typer.echo(as_text(record))
+    _conclude(reports, out)
+
+
+def _listed(values: list[str]) -> list[Any]:
+    return [part for value in values for part in value.lower().replace(",", " ").split()]
+
+
+@contextmanager
+def _running(model: Path | None, backend: str) -> Iterator[tuple["Reporter", Callable[[int, int], None]]]:
+    """A reporter, and a callback that names the back end and then, in a terminal, shows a progress bar."""
+    from tksg.workers import Workers
+
+    workers = Workers()  # they start up while this process imports and loads the model
+    from tksg.reporter import Reporter
+
+    with Reporter(model, backend, lazy=True, workers=workers) as reporter, ExitStack() as stack:
+        update: Callable[[int], None] | None = None
+
+        def progress(done: int, total: int) -> None:
+            nonlocal update
+            if update is None:
+                typer.echo(reporter.pipeline.engine.backend_note, err=True)
+                update = stack.enter_context(_bar(done, total))
+            update(done)
+
+        try:
+            yield reporter, progress
+        except KeyboardInterrupt:
+            stack.close()
+            typer.echo("Stopped. The same command carries on from here.", err=True)
+            raise typer.Exit(130) from None
+
+
+@contextmanager
+def _bar(done: int, total: int) -> Iterator[Callable[[int], None]]:
+    if total - done < 2 or not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = ("Studies", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=total, completed=done)
+        yield lambda done: bar.update(task, completed=done)
+
+
+def _conclude(reports: "Reports", out: Path | None) -> None:
+    """Account for every file, and exit."""
+    from tksg.drafts import NOTICE
+    from tksg.outputs.layout import FORMATS, SKIPPED
+
+    files = sum(len(record.images) for record in reports) + len(reports.skipped)
+    lines = [f"{_count(files, 'file')}, {_count(len(reports), 'study')}"]
+    if reports.resumed:
+        lines[0] += f" ({reports.resumed} done in an earlier run)"
+    for status in ("reported", "refused", "failed"):
+        if records := [record for record in reports if record.status == status]:
+            images = sum(len(record.images) for record in records)
+            lines.append(f"  {status:8} {_count(len(records), 'study')} ({_count(images, 'file')})")
+            lines += _commonest([record.reason or record.triage or "" for record in records])
+    if reports.skipped:
+        lines.append(f"  skipped  {_count(len(reports.skipped), 'file')}")
+        duplicates = {duplicate for record in reports for duplicate in record.duplicates}
+        lines += _commonest(["A duplicate." if entry in duplicates else entry.reason for entry in reports.skipped])
+    if reports.kept:
+        lines.append(f"The folder also keeps {_count(reports.kept, 'study')} from files that this run did not read.")
+    if out:
+        written = [name for name in (*FORMATS.values(), SKIPPED) if (out / name).exists()]
+        lines.append(f"In {out}: {', '.join(written)}")
+    typer.echo("\n".join(map(printable, [*lines, NOTICE])))
+    if not reports:
+        raise TksgError("No image was found. tksg reads DICOM, PNG, JPEG, TIFF and BMP files.")
+    raise typer.Exit(int(any(record.status != "reported" for record in reports)))
+
+
+def _commonest(reasons: list[str]) -> list[str]:
+    counts = Counter(filter(None, reasons)).most_common()
+    others = sum(count for _, count in counts[REASONS_SHOWN:])
+    shown = counts[:REASONS_SHOWN] + [("for other reasons", others)] * bool(others)
+    return [f"{count:10}  {reason}" for reason, count in shown]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun if number == 1 else {'study': 'studies', 'file': 'files'}[noun]}"

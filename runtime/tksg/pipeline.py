@@ -1,0 +1,194 @@
+"""From studies to records: the reader processes decode the next studies while the engine drafts."""
+
+import hashlib
+import threading
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+
+from tksg.drafts import Case, Draft, Look, Text
+from tksg.pixels import Floats
+from tksg.reading.files import read_pixels
+from tksg.reading.sources import Problem, Source
+from tksg.records import VERSION, Image, Model, Record, Skipped
+from tksg.studies.eligibility import Rule, objections, refusal
+from tksg.studies.grouping import Study
+from tksg.workers import WorkerLostError, Workers
+
+MAX_IMAGES = 32
+SAME_PICTURE = 0.01  # mean difference; above the error of a lossy copy
+
+
+class Drafter(Protocol):
+    """What the pipeline needs of an engine."""
+
+    @property
+    def backend_name(self) -> str: ...
+    @property
+    def backend_note(self) -> str: ...
+    @property
+    def batch_size(self) -> int: ...
+    def draft(self, cases: Sequence[Case], text: Text = ...) -> list[Draft]: ...
+
+
+@dataclass(frozen=True)
+class Film:
+    """A picture that the engine saw."""
+
+    source: Source
+    picture: Floats
+    look: Look
+
+
+@dataclass(frozen=True)
+class Result:
+    record: Record
+    films: list[Film]
+
+
+@dataclass
+class _Reading:
+    """A study on its way to the engine. Each file ends up in `pictures`, `problems` or `duplicates`."""
+
+    study: Study
+    pending: dict[Source, Future[Floats | Problem]] = field(default_factory=dict)
+    pictures: dict[Source, Floats] = field(default_factory=dict)
+    problems: dict[Source, Problem] = field(default_factory=dict)
+    duplicates: dict[Source, Source] = field(default_factory=dict)
+
+    def verdict(self) -> Problem | None:
+        """Why the engine is not asked. A damaged film fails its study, since it may be the one with the finding."""
+        failure = next((problem for problem in self.problems.values() if problem.status == "failed"), None)
+        return failure or (None if self.pictures else next(iter(self.problems.values())))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    engine: Drafter
+    model: Model
+    side: int
+    workers: Workers
+    text: Text = "checked"
+    ignored: Collection[Rule] = ()
+    lock: threading.Lock = field(default_factory=threading.Lock)  # the engine takes one call at a time
+
+    def fingerprint(self, study: Study) -> str:
+        """Changes whenever the study's record might."""
+        files = [(source.path, source.stamp) for source in study.sources]
+        inputs = (VERSION, self.model, self.text, sorted(set(self.ignored)), replace(study, sources=()), files)
+        return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
+
+    def run(self, studies: Iterable[Study]) -> Generator[list[Result], None, None]:
+        """The results in order, batch by batch. The first batch is one study, so that it comes soon."""
+        started = map(self._start, studies)
+        ahead: deque[_Reading] = deque()
+        size = 1
+        try:
+            ahead.extend(islice(started, size))
+            while ahead:
+                following = min(2 * size, self.engine.batch_size)
+                ahead.extend(islice(started, following))
+                batch = [self._finish(ahead.popleft()) for _ in range(min(size, len(ahead)))]
+                yield self._draft(batch)
+                size = following
+        finally:
+            for reading in ahead:
+                for future in reading.pending.values():
+                    future.cancel()
+
+    def _start(self, study: Study) -> _Reading:
+        reading = _Reading(study)
+        age = min((source.tags.age for source in study.sources if source.tags.age is not None), default=None)
+        for source in study.sources:
+            if reason := refusal(replace(source.tags, age=age), self.ignored):
+                reading.problems[source] = Problem("refused", reason)
+            elif source.problem:
+                reading.problems[source] = source.problem
+        usable = [source for source in study.sources if source not in reading.problems]
+        if len(usable) > MAX_IMAGES:
+            reason = f"The study has {len(usable)} images; the limit is {MAX_IMAGES}. Check how they were grouped."
+            reading.problems = dict.fromkeys(usable, Problem("refused", reason)) | reading.problems
+        else:
+            reading.pending = {source: self.workers.submit(read_pixels, source, self.side) for source in usable}
+        return reading
+
+    def _finish(self, reading: _Reading) -> _Reading:
+        for source, future in reading.pending.items():
+            try:
+                picture = future.result()
+            except WorkerLostError as error:
+                picture = Problem("failed", f"The decoder {error} on this file.")
+            if isinstance(picture, Problem):
+                reading.problems[source] = picture
+                continue
+            # Some anonymisers give different images one instance UID, so the pixels must agree too.
+            for first in _same_instance(source, reading.pictures):
+                if np.abs(picture - reading.pictures[first]).mean() < SAME_PICTURE:
+                    reading.duplicates[source] = first
+            if source not in reading.duplicates:
+                reading.pictures[source] = picture
+        for source in list(reading.problems):  # a whole copy stands in for a damaged one
+            others = [other for other in reading.problems if reading.problems[other] == reading.problems[source]]
+            if copies := _same_instance(source, [*reading.pictures, *others[: others.index(source)]]):
+                reading.duplicates[source] = copies[0]
+                del reading.problems[source]
+        return reading
+
+    def _draft(self, batch: list[_Reading]) -> list[Result]:
+        cases = [Case(list(r.pictures.values()), r.study.patient_id) for r in batch if not r.verdict()]
+        with self.lock:
+            drafts = iter(self.engine.draft(cases, text=self.text) if cases else [])
+        results = []
+        for reading in batch:
+            if problem := reading.verdict():
+                looks = [Look(None, used=False)] * len(reading.pictures)
+                draft = Draft("failed" if problem.status == "failed" else "refused", looks, problem.reason)
+            else:
+                draft = next(drafts)
+            films = [Film(*seen, look) for seen, look in zip(reading.pictures.items(), draft.looks, strict=True)]
+            results.append(Result(self._record(reading, draft, films), films))
+        return results
+
+    def _record(self, reading: _Reading, draft: Draft, films: list[Film]) -> Record:
+        study = reading.study
+        known = {s: Image(s.path, reason=problem.reason) for s, problem in reading.problems.items()}
+        known |= {f.source: Image(f.source.path, f.look.view, f.look.used, f.look.problem) for f in films}
+        images = [known[source] for source in study.sources if source in known]
+        flags = [*study.flags, *draft.flags]
+        if draft.status == "reported":
+            overruled = (text for film in films if film.look.used for text in objections(film.source.tags).values())
+            flags += [f"{text} This was ignored on request." for text in dict.fromkeys(overruled)]
+            if (used := sum(image.used for image in images)) < len(images):
+                flags.append(f"The draft rests on {used} of the study's {len(images)} images.")
+        return Record(
+            study=study.id,
+            study_uid=study.uid,
+            patient_id=study.patient_id,
+            patient_issuer=study.issuer,
+            accession=study.accession,
+            study_datetime=study.study_datetime,
+            status=draft.status,
+            reason=draft.reason,
+            images=images,
+            duplicates=[Skipped(s.path, f"This is a duplicate of {o.path}.") for s, o in reading.duplicates.items()],
+            report=draft.report,
+            impression=draft.impression,
+            triage=draft.triage,
+            findings=draft.findings,
+            not_assessed=draft.not_assessed,
+            keywords=draft.keywords,
+            similar=draft.similar,
+            flags=flags,
+            model=self.model,
+            backend=self.engine.backend_name,
+            fingerprint=self.fingerprint(study),
+        )
+
+
+def _same_instance(source: Source, others: Iterable[Source]) -> list[Source]:
+    return [other for other in others if other.tags.instance_uid == source.tags.instance_uid != ""]

@@ -1,0 +1,115 @@
+"""One file, recognised by its content: its header, then its picture."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tksg.pixels import Floats
+from tksg.reading.raster import is_raster, raster_picture, raster_size
+from tksg.reading.sources import (
+    MAX_BYTES,
+    NotAnImageError,
+    OverLimitError,
+    Problem,
+    Source,
+    Tags,
+    UnreadableError,
+    check_limits,
+)
+
+IMAGE_SUFFIXES = {".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
+FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which DICOM begins where it has no preamble
+OTHER_FILES = {
+    b"\x00\x05\x16\x07": "This is macOS's metadata for another file.",
+    b"\x00\x00\x00\x01Bud1": "This is macOS's metadata for a folder.",
+    b"PK\x03\x04": "This is an archive or a document. If it holds images, unpack it first.",
+}
+
+
+def read_sources(paths: Sequence[str]) -> list[Source]:
+    return [read_source(path) for path in paths]
+
+
+def read_source(name: str) -> Source:
+    """The header alone. A problem is part of the answer, with the tags that say whose study it affects."""
+    path, dicom, tags = Path(name), False, Tags()
+    stamp: tuple[int, ...] = ()
+    try:
+        with _explained():
+            stamp = _stamp(path.stat())
+            head, dicom = _recognise(path)
+            if not dicom:
+                return Source(name, stamp, size=raster_size(path, head))
+            from tksg.reading.dicom_header import dimensions, open_dicom, read_tags
+
+            dataset = open_dicom(path, head, pixels=False)
+            tags = read_tags(dataset)
+            rows, columns, frames = dimensions(dataset)
+            check_limits(rows, columns, frames)
+            return Source(name, stamp, dicom, (rows, columns), tags)
+    except UnreadableError as error:
+        return Source(name, stamp, dicom, tags=tags, problem=error.problem)
+
+
+def read_pixels(source: Source, side: int) -> Floats | Problem:
+    """The picture, unless the file is no longer the one whose header was read."""
+    try:
+        with _explained():
+            picture = decode(Path(source.path), side)
+            if _stamp(Path(source.path).stat()) != source.stamp:
+                raise UnreadableError("The file changed while it was being read. Run the command again.")
+            return picture
+    except UnreadableError as error:
+        return Problem("failed", str(error))
+
+
+def decode(path: Path, side: int) -> Floats:
+    with _explained():
+        head, dicom = _recognise(path)
+        if not dicom:
+            return raster_picture(path, head, side)
+        from tksg.reading.dicom_display import dicom_picture
+        from tksg.reading.dicom_header import open_dicom
+
+        return dicom_picture(open_dicom(path, head, pixels=True), side)
+
+
+def _recognise(path: Path) -> tuple[bytes, bool]:
+    """The first bytes of an image file, and whether it is DICOM."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise NotAnImageError("This is not a regular file.")
+    with path.open("rb") as file:
+        head = file.read(512)
+    dicom = head[128:132] == b"DICM" or head.startswith(FIRST_GROUPS)
+    if not dicom and not is_raster(head):
+        for signature, reason in OTHER_FILES.items():
+            if head.startswith(signature):
+                raise NotAnImageError(reason)
+        reason = "This is not a DICOM, PNG, JPEG, TIFF or BMP file" if head else "The file is empty"
+        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith("._"):
+            raise UnreadableError(f"{reason}, though it is named like an image. Export or copy it again.")
+        raise NotAnImageError(f"{reason}.")
+    if status.st_size > MAX_BYTES:
+        raise OverLimitError(f"The file has {status.st_size >> 20} MiB; the limit is {MAX_BYTES >> 20} MiB.")
+    return head, dicom
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Parsers and decoders raise all kinds of exception on a damaged file."""
+    try:
+        yield
+    except (UnreadableError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadableError(f"The file cannot be read: {error.strerror}.") from error
+        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise UnreadableError(f"The file is damaged or cut off ({cause}).") from error

@@ -1,0 +1,90 @@
+"""PNG, JPEG, TIFF and BMP files."""
+
+import struct
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import BmpImagePlugin, ExifTags, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin
+
+from tksg.pixels import Floats
+from tksg.reading.codestreams import decode_jpeg, jpeg_header
+from tksg.reading.shrink import Samples, halvings, shrink, square, stretch
+from tksg.reading.sources import UnreadableError, check_limits
+
+JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+BMP_HEADER_SIZES = [struct.pack("<I", size) for size in (12, 40, 52, 56, 64, 108, 124)]
+
+
+def is_raster(head: bytes) -> bool:
+    return head.startswith((JPEG, PNG, *TIFF)) or (head[:2] == b"BM" and head[14:18] in BMP_HEADER_SIZES)
+
+
+def raster_size(path: Path, head: bytes) -> tuple[int, int]:
+    """Rows and columns, as the picture is shown."""
+    if size := _deep_jpeg_size(path, head):
+        return size
+    with _open(path, head) as image:
+        turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def raster_picture(path: Path, head: bytes, side: int) -> Floats:
+    samples, white_is_zero = (
+        (decode_jpeg(path.read_bytes()), False) if _deep_jpeg_size(path, head) else _samples(path, head, side)
+    )
+    low, high = float(samples.min()), float(samples.max())
+    if not np.isfinite(high - low):
+        raise UnreadableError("Some pixels are not numbers.")
+    if low >= 0 and samples.dtype.kind == "f" and high <= 1:
+        low, high = 0, 1
+    elif low >= 0:  # 10, 12 or 14 bits are often stored in 16
+        low, high = 0, (1 << max(int(high).bit_length(), 8)) - 1
+    picture = stretch(square(shrink(samples, side), side), low, high)
+    return 1 - picture if white_is_zero else picture
+
+
+def _samples(path: Path, head: bytes, side: int) -> tuple[Samples, bool]:
+    with _open(path, head) as image:
+        levels = halvings(image.size, side)
+        image.draft("L", (image.width >> levels, image.height >> levels))  # JPEG can decode small and grey
+        deep = image.mode.startswith(("I", "F"))
+        if not deep and image.format != "BMP" and ";16" in str(image.tile):  # Pillow keeps 8 bits of 16-bit colour
+            samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+            if samples is None:
+                raise UnreadableError("The pixel data is damaged or cut off.")
+            return samples[..., ::-1], False
+        # Pillow undoes TIFF's WhiteIsZero only up to 8 bits
+        inverted = deep and image.format == "TIFF" and image.getexif()[ExifTags.Base.PhotometricInterpretation] == 0
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image if deep or image.mode == "L" else image.convert("L")), inverted
+
+
+def _open(path: Path, head: bytes) -> ImageFile.ImageFile:
+    """Not `Image.open`, whose limit on pixels is a process-wide setting and whose errors give no cause."""
+    image: ImageFile.ImageFile
+    if head.startswith(TIFF):
+        from PIL import TiffImagePlugin
+
+        image = TiffImagePlugin.TiffImageFile(path)
+    elif head.startswith(JPEG):
+        image = JpegImagePlugin.JpegImageFile(path)
+    else:
+        image = PngImagePlugin.PngImageFile(path) if head.startswith(PNG) else BmpImagePlugin.BmpImageFile(path)
+    try:
+        check_limits(image.height, image.width, 2 if getattr(image, "is_animated", False) else 1)
+    except UnreadableError:
+        image.close()
+        raise
+    return image
+
+
+def _deep_jpeg_size(path: Path, head: bytes) -> tuple[int, int] | None:
+    """Rows and columns of a JPEG file with more than the 8 bits that Pillow reads."""
+    if not head.startswith(JPEG):
+        return None
+    with path.open("rb") as file:
+        bits, rows, columns = jpeg_header(file)
+    check_limits(rows, columns, 1)
+    return (rows, columns) if bits > 8 else None

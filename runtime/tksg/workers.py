@@ -1,0 +1,145 @@
+"""Reader processes, so that a decoder that crashes or hangs costs one call.
+
+They are plain subprocesses: `multiprocessing` would run the user's main script again in each of them.
+"""
+
+import faulthandler
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from tksg.errors import TksgError
+
+T = TypeVar("T")
+
+TIMEOUT = 60.0  # seconds for one call
+MAX_WORKERS = 4  # each holds about 100 MiB
+ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # glibc reuses a film's buffers, and no page is faulted in twice
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
+
+class WorkerLostError(Exception):
+    """The process crashed or hung during the call."""
+
+
+class Workers:
+    """A pool that replaces a process when it is lost. Processes end with the pool, or with this process."""
+
+    def __init__(self, count: int | None = None, timeout: float = TIMEOUT) -> None:
+        self.count = count or min(os.cpu_count() or 1, MAX_WORKERS)
+        workers = [_Worker(timeout) for _ in range(self.count)]
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        for worker in workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self.count, "tksg-reader")
+        self._close = weakref.finalize(self, _close, workers, self._threads)
+
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        return self._threads.submit(self._call, function, arguments)
+
+    def close(self) -> None:
+        self._close()
+
+    def _call(self, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.call(function, arguments)
+        finally:
+            self._idle.put(worker)
+
+
+class _Worker:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self.ready = False
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from tksg.workers import serve; serve({self.timeout})"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # a parser's warnings quote the tags
+            env=os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+
+    def call(self, function: Callable[..., Any], arguments: Sequence[object]) -> Any:
+        if self.process.poll() is not None and not self.closed:
+            self.stop()
+            self._start()
+        process, hung = self.process, threading.Event()
+        assert process.stdin
+        assert process.stdout
+
+        def give_up() -> None:
+            hung.set()
+            process.kill()
+
+        watchdog = threading.Timer(self.timeout, give_up)
+        watchdog.daemon = True
+        try:
+            self.ready = self.ready or pickle.load(process.stdout)
+            watchdog.start()
+            pickle.dump((function, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            result = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
+            self.stop()
+            if not self.ready:
+                raise TksgError(
+                    f"A reader process did not start. To see why, run: {sys.executable} -c 'import tksg.reading'"
+                ) from error
+            raise WorkerLostError(f"gave no answer in {self.timeout:g} s" if hung.is_set() else "crashed") from error
+        finally:
+            watchdog.cancel()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+
+
+def _close(workers: list[_Worker], threads: ThreadPoolExecutor) -> None:
+    threads.shutdown(wait=False, cancel_futures=True)
+    for worker in workers:
+        worker.closed = True
+        worker.stop()
+
+
+def serve(timeout: float) -> None:
+    """The reader process: answer calls until the pipe closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a decoder prints must not reach the pipe
+    import tksg.reading  # noqa: F401
+
+    answer: object = True  # ready
+    while True:
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+        function, arguments = pickle.load(sys.stdin.buffer)
+        faulthandler.dump_traceback_later(2 * timeout, exit=True)  # ends a hung process whose parent was killed
+        try:
+            answer = function(*arguments)
+        except Exception as error:
+            answer = error
+        faulthandler.cancel_dump_traceback_later()
