@@ -188,8 +188,8 @@ def test_any_text_can_be_labelled(words):
 
 
 def test_the_built_in_vocabulary_names_only_what_it_defines():
-    built_in = read_vocabulary(BUILT_IN)
-    check_names(BUILT_IN, built_in, built_in)
+    built_in = read_vocabulary(*BUILT_IN)
+    check_names(BUILT_IN[0], built_in, built_in)
     assert list(built_in.findings) == list(FINDINGS[:-1])
 
 

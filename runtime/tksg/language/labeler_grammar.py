@@ -4,19 +4,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tksg.language.labeler_vocabulary import MODIFIERS, Tag
+from tksg.language.labeler_vocabulary import MODIFIERS, PLACE, Tag
 
 State = Literal["positive", "negative", "uncertain"]
 
 NAMED = {"finding", "normal", "borderline"}  # the kinds of tag whose value is a finding
 LIST = {"comma", "and"}
 BREAKS = {"stop", "with", *LIST}
-VERBS = {"verb", "verbs"}
+VERBS = {"verb", "verbs", "colon"}
 HEDGES = {"doubts", "doubtful"}
+BRACKETS = {"opens", "closes"}
 LINKS = {"explains", "or", "versus", *HEDGES}
-PLACE = {"side", "zone"}
 MIDLINE = {"Cardiomegaly", "Enlarged Cardiomediastinum"}  # these have no side or zone
-SILENT = {*MODIFIERS, "compares", "earlier", "asserts", "noun", "ignore", "of"}  # never between a word and its noun
+# These never part a word from its noun.
+SILENT = {*MODIFIERS, "compares", "earlier", "asserts", "noun", "ignore", "of", "the", "known", "portion", *BRACKETS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ def describe_parts(tags: Sequence[Tag], described: Mapping[tuple[str, str], list
         waiting.clear()
         carried.clear()
 
-    ahead = following(tags, SILENT | {"quality", "doubts"})
+    ahead = following(tags, SILENT | {"quality", "doubts", "keeps"})
     for at, (kind, value) in enumerate(tags):
         if kind == "part":
             if leading:
@@ -115,11 +116,38 @@ def phrases(tags: Sequence[Tag]) -> Iterator[tuple[range, bool]]:
     for start, end in zip(starts, [*starts[1:], len(tags)], strict=True):
         kinds = [kind for kind, _ in tags[start:end]]
         named = kinds.index("finding") if "finding" in kinds else 0
-        asserted = "asserts" in kinds[:named] or ("asserts" in kinds and "verb" in kinds and "compares" in kinds)
+        asserted = "asserts" in kinds[:named] or ("asserts" in kinds and "compares" in kinds)
         hedged = not HEDGES.isdisjoint(kinds[:named]) or "doubted" in kinds
         spliced = denial and kinds[0] == "comma" and "verb" in kinds and "or" not in kinds  # "no edema, effusion is"
         yield range(start, end), kinds[0] not in LIST or hedged or spliced or (asserted and until[start] != "or")
         denial = "denies" in kinds
+
+
+def settle(tags: Sequence[Tag]) -> list[Tag]:
+    """Gives each cue that can be read in two ways the kind that its neighbours call for."""
+    settled = list(tags)
+    ahead, adjoining = following(tags, SILENT | {"part"}), following(tags, SILENT - {"of"})
+    before, named = "stop", False  # named: this phrase has had a finding
+    for at, (kind, _) in enumerate(tags):
+        leads, new = ahead[at] in NAMED, kind
+        if kind == "gone":
+            new = "denies" if leads else "denied"
+            if before == "comma" and ahead[at] == "stop" and ("compares", "") in tags[at + 1 : at + 2]:
+                new = "denied_last"  # "an effusion, now resolved"
+        elif kind == "doubtful":
+            new = "doubts" if leads or (ahead[at] == "or" and not named) else "doubted"
+        elif kind == "ends":
+            new = "keeps" if before == "denies" else "denies"
+        elif kind == "keeps" and before in NAMED | {"part"}:  # "no opacity or fibrotic change in the lungs"
+            new = "ignore"
+        elif kind == "the" and adjoining[at] == "finding" and at and tags[at - 1][0] in ("of", "place"):
+            new = "known"
+        elif kind == "colon" and before == "finding" and ahead[at] == "denies":
+            new = "denied"  # "Effusion: no free fluid"
+        settled[at] = (new, "") if new != kind else tags[at]
+        if kind not in SILENT:
+            before, named = kind, kind in NAMED or (named and kind not in BREAKS)
+    return settled
 
 
 def judge(tags: Sequence[Tag]) -> dict[int, State]:
@@ -127,33 +155,38 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
     states: dict[int, State] = {}
     ahead = following(tags, SILENT | {"part"})
     scope: State | None = "positive"
+    outside: list[State | None] = []  # the scope at each open bracket
     listed: list[int] = []  # the findings of this statement, which a later cue may reach back to
+    near: list[int] = []  # those of this phrase
     finished = False  # the list has had its verb
+    kept = False  # the list is of findings that are still there, so its "or" is no hedge
     for phrase, fresh in phrases(tags):
         if fresh or (finished and ahead[phrase.start] != "or"):
-            scope, finished = "positive", False
+            scope, finished, kept = "positive", False, False
             if tags[phrase.start][0] not in LIST or not listed or ahead[listed[-1]] not in LIST:
                 listed = []
-        near: list[int] = []
-        plural = either = False
+        last, near = near, []
+        plural = either = portion = known = False
         for at in phrase:
             kind = tags[at][0]
-            if kind in ("gone", "doubtful"):
-                leads = ahead[at] in NAMED
-                kind = ("denies" if leads else "denied") if kind == "gone" else ("doubts" if leads else "doubted")
             if kind == "normal":
                 states[at] = "uncertain" if at and tags[at - 1][0] == "denies" else "negative"
+            elif kind in NAMED and known:  # "no kink in the tube"
+                states[at], known = "positive", False
             elif kind in NAMED and scope:
                 states[at] = "uncertain" if scope == "positive" and (either or kind == "borderline") else scope
                 if either and near and states[near[-1]] == "positive":
                     states[near[-1]] = "uncertain"
-                near.append(at)
-                listed.append(at)
+                if not portion:
+                    near.append(at)
+                    listed.append(at)
             elif kind == "denies" and scope:
                 scope, near, listed, finished, either = "negative", [], [], False, False
+            elif kind == "keeps" and scope in ("positive", "negative"):
+                scope, kept, either = "positive", kept or scope == "negative" or not near, False
             elif kind in ("doubts", "explains"):
                 scope = "uncertain" if kind == "doubts" and scope == "positive" else scope
-                near, listed, either = near if ahead[at] not in NAMED else [], [], False
+                near, listed, either, kept = near if ahead[at] not in NAMED else [], [], False, False
             elif kind == "asks":
                 scope = None
             elif kind == "asked":
@@ -162,14 +195,25 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
                 near, listed = [], []
             elif kind == "causes" and scope == "negative" and not states:  # "not expanded due to atelectasis"
                 scope = "positive"
-            elif kind in ("denied", "doubted"):
-                for place in listed if plural or (either and kind == "denied" and listed) else near:
-                    states[place] = "negative" if kind == "denied" else "uncertain"
-                near, listed = [], []
+            elif kind == "known":
+                known = scope == "negative"
+            elif kind in ("denied", "doubted", "denied_last"):
+                whole = plural or (either and kind == "denied" and listed)
+                for place in last if kind == "denied_last" else listed if whole else near:
+                    states[place] = "uncertain" if kind == "doubted" else "negative"
+                near, listed, last = [], [], []
+            elif kind == "removal" and near:
+                states[near[-1]] = "negative"
             elif kind in ("or", "versus"):
-                either = ahead[at] in NAMED or kind == "versus"
+                either = (ahead[at] in NAMED and not kept) or kind == "versus"
             elif kind in VERBS:
                 plural, finished = kind == "verbs", bool(listed)
+            elif kind == "portion":
+                portion = True
+            elif kind == "opens":
+                outside.append(scope)
+            elif kind == "closes" and outside:
+                scope = outside.pop()
     return states
 
 
@@ -203,7 +247,7 @@ def locate(tags: Sequence[Tag]) -> dict[int, dict[str, str]]:
                 last = {}
             merge(last, pending)
             modifiers[at], pending, link, adjacent = last, [], "", True
-        elif kind in BREAKS or kind in LINKS or kind == "denies":
+        elif kind in BREAKS or kind in LINKS or kind in ("denies", "ends"):
             if modifiers and (adjacent or kind not in ("and", "or")):  # else "and left and right effusions"
                 merge(last, pending)
                 pending = []
@@ -218,7 +262,7 @@ def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[
         return []
     modifiers = locate(tags)
     mentions = []
-    for at, state in judge(tags).items():
+    for at, state in judge(settle(tags)).items():
         finding = tags[at][1]
         kept = {k: v for k, v in modifiers[at].items() if k not in PLACE or finding not in MIDLINE}
         mentions.append(Mention(finding, state, **kept))

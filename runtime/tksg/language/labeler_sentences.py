@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-ABBREVIATIONS = ("vs", "dr", "e.g", "i.e", "a.m", "p.m", "approx")
+ABBREVIATIONS = ("vs", "dr", "e.g", "i.e", "approx", "cf", "incl", "poss", "prob", "rt", "lt")
+UNFINISHED = (",", ":", " no", " or", " and", " of", " the", " a", " without", " for")
 NOT_ABBREVIATED = "".join(rf"(?<!\b{re.escape(word)}\.)" for word in ABBREVIATIONS)
 # Reports are often wrapped, so a single line break ends a sentence only before a capitalised word or a list mark.
 END = re.compile(
@@ -12,12 +13,20 @@ END = re.compile(
 )
 LIST_MARK = re.compile(r"^(?:[-*•]|\d{1,2}[.)](?!\d))\s*")
 LETTER = re.compile(r"[^\W\d_]")
-BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
+LABEL = re.compile(r"\n[\w /]{2,40}:")
+# A blank line, or a heading in capitals that the vocabulary lacks, such as "CHEST, TWO VIEWS:".
+SECTION_END = re.compile(r"\n[ \t\r]*\n|(?<=[.\n])(?=[ \t]{0,20}[A-Z]{2}[A-Z ,/()-]{3,60}:)")
+
+
+def runs_on(text: str, at: int) -> bool:
+    """Whether this is a line break within a sentence, or between a label and its value."""
+    unfinished = text[at] == "\n" and f" {text[max(at - 12, 0) : at]}".rstrip(" \t\r").lower().endswith(UNFINISHED)
+    return unfinished and not LABEL.match(text, at)
 
 
 def split(text: str) -> Iterator[str]:
     start = 0
-    for end in [*(match.end() for match in END.finditer(text)), len(text)]:
+    for end in [*(match.end() for match in END.finditer(text) if not runs_on(text, match.start())), len(text)]:
         sentence = LIST_MARK.sub("", " ".join(text[start:end].split()))
         start = end
         if LETTER.search(sentence):
@@ -27,19 +36,24 @@ def split(text: str) -> Iterator[str]:
 class Splitter:
     def __init__(self, sections: Mapping[str, str]) -> None:
         self.sections = sections
-        names = "|".join(re.escape(name) for name in sorted(sections, key=len, reverse=True))
-        # Within a line, only capitals mark a heading: "as on the last study: small effusion" has none.
-        self.heading = re.compile(rf"(?:(?:^|(?<=[.\n]))[ \t]{{0,20}}(?ai:({names}))|\b({names.upper()})) ?:")
+        names = sorted(sections, key=len, reverse=True)
+        any_case = "|".join(map(re.escape, names))
+        capitals = "|".join(re.escape(form(name)) for name in names for form in (str.upper, str.title, str.capitalize))
+        # Within a line, only a capital marks a heading: "as on the last study: small effusion" has none.
+        self.heading = re.compile(
+            rf"(?:^|(?<=[.\n]))[ \t]{{0,20}}(?ai:({any_case}))(?: ?:|[ \t\r]{{0,20}}(?=\n))|\b({capitals}) ?:"
+        )
 
     def sentences(self, text: str) -> Iterator[str]:
-        pieces = self.heading.split(text) if ":" in text else [text]
+        text = text.replace("\xa0", " ")
+        pieces = self.heading.split(text) if ":" in text or "\n" in text else [text]
         yield from split(pieces[0])
         described = False  # a section of findings has come
         for at in range(1, len(pieces), 3):
             action, body = self.sections.get((pieces[at] or pieces[at + 1]).lower(), "read"), pieces[at + 2]
             described |= action == "read"
             if action != "read":
-                paragraph, *rest = BLANK_LINE.split(body.lstrip(), maxsplit=1)
+                paragraph, *rest = SECTION_END.split(body.lstrip(), maxsplit=1)
                 # With no heading or blank line to end it, a skipped section could swallow the whole report.
                 if action == "skip_sentence" or not (rest or described or at + 3 < len(pieces)):
                     yield from list(split(paragraph))[1:]

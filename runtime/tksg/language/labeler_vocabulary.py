@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +13,13 @@ from pydantic import BaseModel, ValidationError
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS, NO_FINDING
 
-BUILT_IN = Path(__file__).with_suffix(".toml")
+BUILT_IN = [Path(__file__).with_name(f"labeler_{name}.toml") for name in ("findings", "cues")]
+MOST_SPELLINGS = 10_000  # of one phrase
 NUMBER = r"\d{1,3}(?:\.\d{1,2})?"
-WORD = re.compile(rf"{NUMBER}(?: ?x ?{NUMBER}){{0,2}}[ -]?[cm]m\b|[^\W\d_]+|\d+|[,;:/?]")
+WORD = re.compile(rf"{NUMBER}(?: ?x ?{NUMBER}){{0,2}}[ -]?[cm]m\b|[^\W\d_]+|\d+|\(-\)|\+/-|[,;:/?()&±\u2013]")
+DASH = re.compile(r" [-\u2013\u2014]{1,2} |\u2014|--")
 MODIFIERS = ("side", "zone", "size", "severity")
+PLACE = {"side", "zone"}
 
 # A kind and a value: ("finding", "Edema"), ("part", "heart"), ("side", "left"), or a cue such as ("denies", "").
 Tag = tuple[str, str]
@@ -45,9 +49,13 @@ class VocabularyFile(BaseModel, extra="forbid"):
         yield from ((("finding", name), phrases) for name, phrases in (self.findings | self.other_findings).items())
 
 
-def read_vocabulary(path: Path) -> VocabularyFile:
+def read_vocabulary(*paths: Path) -> VocabularyFile:
+    """Several files each hold tables of their own."""
+    tables = {}
     try:
-        return VocabularyFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        for path in paths:
+            tables |= tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return VocabularyFile.model_validate(tables)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
@@ -82,6 +90,8 @@ def spellings(phrase: str, plural: bool) -> Iterator[tuple[str, ...]]:
         optional = len(slot) > 1 and slot.endswith("?")
         choices = (slot[:-1] if optional else slot).split("|")
         slots.append([(c,) if c.isalpha() or c == "." else tuple(WORD.findall(c)) for c in choices] + [()] * optional)
+    if prod(map(len, slots)) > MOST_SPELLINGS:
+        raise TksgError(f"The vocabulary's phrase '{phrase}' has over {MOST_SPELLINGS:,} spellings. Split it up.")
     for choice in product(*slots):
         if words := sum(choice, ()):
             yield words
@@ -95,7 +105,7 @@ def spellings(phrase: str, plural: bool) -> Iterator[tuple[str, ...]]:
 
 class Vocabulary:
     def __init__(self, site: Path | None = None) -> None:
-        files = [read_vocabulary(BUILT_IN)]
+        files = [read_vocabulary(*BUILT_IN)]
         if site:
             files.append(read_vocabulary(site))
             check_names(site, files[1], files[0])
@@ -110,10 +120,14 @@ class Vocabulary:
             self.phrases |= phrases  # a site's meaning of a phrase replaces ours
             self.described |= {(name, q): found for name, part in file.parts.items() for q, found in part.items()}
             self.sections |= {name.lower(): action for action, names in file.sections.items() for name in names}
+        for words, tags in self.phrases.items():  # "fluid in the left pleural space" keeps its side
+            if len(words) > 1 and tags[0][0] == "finding":
+                tags[:0] = [tag for word in words for tag in self.phrases.get((word,), ()) if tag[0] in PLACE]
         self.beginnings = {words[:end] for words in self.phrases for end in range(1, len(words))}
 
     def tags(self, sentence: str) -> list[Tag]:
-        words = (*WORD.findall(sentence.lower().replace("n't", " not").replace("ca not", "cannot")), ".")
+        text = sentence.lower().replace("\u2019", "'").replace("n't", " not").replace("ca not", "cannot")
+        words = (*WORD.findall(DASH.sub("\u2013", text.replace("can not", "cannot"))), ".")
         tags: list[Tag] = []
         start = 0
         while start < len(words):

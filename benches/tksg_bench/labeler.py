@@ -1,0 +1,101 @@
+"""The built-in labeler's accuracy and speed: python -m tksg_bench.labeler IU_XRAY_FOLDER"""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tksg.datasets import read_dataset
+from tksg.findings import FINDINGS
+from tksg.labels import read_labels
+from tksg.language.labeler import Labeler
+from tksg.scores.bootstrap import Doubles, draw_weights, estimate
+from tksg.scores.clinical import Marks, macro, measures, tally
+from tksg.tables import read_table
+
+TARGETS = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Edema", "Fracture")]
+LENGTHS = (10_000, 100_000, 1_000_000)  # characters in one report
+# Each is repeated with no full stop, so that one pass of the labeler meets all of it at once.
+STRAINS = {
+    "one denied list": "no effusion, edema or ",
+    "parts with no quality": "heart and lungs and ",
+    "modifiers with no finding": "left upper small ",
+    "headings": "History: cough\nFindings: edema\n",
+    "digits": "1 x 2",
+    "blank lines": " \n",
+}
+
+
+def f1(truth: Doubles, said: Doubles, weights: Doubles) -> Doubles:
+    """(series, 14)"""
+    return measures(weights @ tally(truth, said), keep_empty=False)["f1"]
+
+
+def against_mesh(said: Marks, truth: Doubles) -> None:
+    weights = draw_weights([str(at) for at in range(len(truth))], 1000)
+    readings = [f1(truth, marks, weights) for marks in (said.named, said.asserted)]
+    print(f"\nF1 against the MeSH codes of {np.isfinite(truth[:, 0]).sum()} studies, on findings plus impression")
+    print(f"{'':28}{'positives':>10}{'uncertain = positive':>24}{'uncertain = negative':>24}")
+    for at, name in enumerate(FINDINGS):
+        print(f"{name:28}{np.nansum(truth[:, at]):10.0f}", *(f"{scores[0, at]:23.3f}" for scores in readings))
+    means = [estimate(macro(scores[:, TARGETS])) for scores in readings]
+    print(f"{'Mean of the five (95%)':38}", *(f"{m.value:.3f} ({m.low:.3f} to {m.high:.3f})".rjust(23) for m in means))
+
+
+def against_chexbert(said: Marks, chexbert: Doubles, mesh: Doubles) -> None:
+    theirs, once = np.nan_to_num(chexbert, nan=1), np.ones((1, len(mesh)))
+    agreement = f1(theirs, said.named, once)[0]
+    differ = (said.named != theirs) & np.isfinite(mesh)
+    ours_right = (differ & (said.named == mesh)).sum(0)
+    print(f"\nAgreement with chexbert_labels.csv on the findings of {len(mesh)} studies, uncertain = positive")
+    print(f"{'':28}{'same':>8}{'F1':>8}{'differ':>8}{'MeSH sides with ours':>22}")
+    for at, name in enumerate(FINDINGS):
+        same = (said.named == theirs)[:, at].mean()
+        print(f"{name:28}{same:8.3f}{agreement[at]:8.3f}{differ[:, at].sum():8}{ours_right[at]:22}")
+    print(f"{'All':28}{(said.named == theirs).mean():8.3f}{np.nanmean(agreement):8.3f}", end="")
+    print(f"{differ.sum():8}{ours_right.sum():22}")
+
+
+def seconds(labeler: Labeler, reports: Sequence[str]) -> float:
+    """Processor time on one core, the best of three."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        labeler.label_all(reports)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def speed(labeler: Labeler, reports: Sequence[str]) -> None:
+    characters = sum(map(len, reports)) / len(reports)
+    print(f"\n{len(reports) / seconds(labeler, reports):,.0f} reports a second, of {characters:.0f} characters each")
+    print(f"\n{'Microseconds a character':28}", *(f"{length:10,}" for length in LENGTHS))
+    for name, unit in ({"real reports, joined": " ".join(reports)} | STRAINS).items():
+        texts = [(unit * (length // len(unit) + 1))[:length] for length in LENGTHS]
+        print(f"{name:28}", *(f"{1e6 * seconds(labeler, [text]) / len(text):10.2f}" for text in texts))
+
+
+def rows_of(labels: Mapping[str, object], ids: Sequence[str]) -> Doubles:
+    return np.array([labels[study] for study in ids], float)
+
+
+def main(
+    folder: Annotated[Path, typer.Argument(help="Holds annotation.json, sections.csv and chexbert_labels.csv.")],
+    train: Annotated[bool, typer.Option(help="Score the train split, as when changing the labeler.")] = False,
+) -> None:
+    labeler, dataset = Labeler(), read_dataset(folder)
+    studies = [study for study in dataset if (study.split == "train") == train]
+    ids = [study.id for study in studies]
+    sections = read_table(folder / "sections.csv", ["id", "findings", "impression"])
+    whole = {row["id"]: f"{row['findings']}\n\n{row['impression']}" for row in sections}
+    mesh, chexbert = (rows_of(read_labels(folder / name), ids) for name in ("sections.csv", "chexbert_labels.csv"))
+    against_mesh(Marks.of(labeler.label_all([whole[study] for study in ids])), mesh)
+    against_chexbert(Marks.of(labeler.label_all([study.report for study in studies])), chexbert, mesh)
+    speed(labeler, [whole[study.id] for study in dataset])
+
+
+if __name__ == "__main__":
+    typer.run(main)
