@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from tksg.errors import TksgError, needs_extra, printable
+from tksg.outputs.layout import DEFAULT_FORMATS, FORMATS, SKIPPED
+from tksg_cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from tksg.reporter import Reporter, Reports
+    from tksg.reporter import Progress, Reporter, Reports
 
 REASONS_SHOWN = 5
+WORTH_A_BAR = {"files": 500, "studies": 2}
 
 ModelOption = Annotated[
     Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder.", show_default="the starter bundle")
@@ -61,7 +64,7 @@ def report(
         reports = reporter.report(
             paths or [],
             out=out,
-            formats=_listed(formats or ["html"]),
+            formats=_listed(formats or DEFAULT_FORMATS),
             group=group,
             manifest=manifest,
             text=text,
@@ -90,54 +93,52 @@ def demo(
     _conclude(reports, out)
 
 
-def _listed(values: list[str]) -> list[Any]:
+def _listed(values: Iterable[str]) -> list[Any]:
     return [part for value in values for part in value.lower().replace(",", " ").split()]
 
 
 @contextmanager
-def _running(model: Path | None, backend: str) -> Iterator[tuple["Reporter", Callable[[int, int], None]]]:
+def _running(model: Path | None, backend: str) -> Iterator[tuple["Reporter", "Progress"]]:
     """A reporter, and a callback that names the back end and then, in a terminal, shows a progress bar."""
     from tksg.workers import Workers
 
     workers = Workers()  # they start up while this process imports and loads the model
     from tksg.reporter import Reporter
 
-    with Reporter(model, backend, lazy=True, workers=workers) as reporter, ExitStack() as stack:
-        update: Callable[[int], None] | None = None
+    with Reporter(model, backend, lazy=True, workers=workers) as reporter, ExitStack() as shown:
+        stage, update = "", None
 
-        def progress(done: int, total: int) -> None:
-            nonlocal update
-            if update is None:
+        def progress(what: str, done: int, total: int) -> None:
+            nonlocal stage, update
+            if not stage:
                 typer.echo(reporter.pipeline.engine.backend_note, err=True)
-                update = stack.enter_context(_bar(done, total))
-            update(done)
+            if what != stage:
+                shown.close()
+                stage, update = what, shown.enter_context(_bar(what, done, total))
+            if update:
+                update(done)
 
         try:
             yield reporter, progress
         except KeyboardInterrupt:
-            stack.close()
+            shown.close()
             typer.echo("Stopped. The same command carries on from here.", err=True)
             raise typer.Exit(130) from None
 
 
 @contextmanager
-def _bar(done: int, total: int) -> Iterator[Callable[[int], None]]:
-    if total - done < 2 or not sys.stderr.isatty():
-        yield lambda done: None
+def _bar(what: str, done: int, total: int) -> Iterator[Callable[[int], None] | None]:
+    if total - done < WORTH_A_BAR[what] or not sys.stderr.isatty():
+        yield None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = ("Studies", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=total, completed=done)
+    with progress_bar() as bar:
+        task = bar.add_task(f"Reading {total - done:,} {what}", total=total, completed=done)
         yield lambda done: bar.update(task, completed=done)
 
 
 def _conclude(reports: "Reports", out: Path | None) -> None:
     """Account for every file, and exit."""
     from tksg.drafts import NOTICE
-    from tksg.outputs.layout import FORMATS, SKIPPED
 
     files = sum(len(record.images) for record in reports) + len(reports.skipped)
     lines = [f"{_count(files, 'file')}, {_count(len(reports), 'study')}"]

@@ -3,8 +3,10 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from tksg.errors import TksgError
@@ -47,10 +49,10 @@ def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
     if not studies:
         raise TksgError(f"{path} lists no image.")
 
-    places = _Places(path, folders)
+    places = _Places(path, folders).find({row["image"] for rows in studies.values() for row in rows})
     entries, owners = [], dict[Path, str]()
     for study, rows in studies.items():
-        images = tuple(dict.fromkeys(places.find(row["image"]) for row in rows))
+        images = tuple(dict.fromkeys(places[row["image"]] for row in rows))
         for image in images:
             if owners.setdefault(image, study) != study:
                 raise TksgError(f"{path} lists {image} in two studies, {owners[image]} and {study}. Keep one.")
@@ -71,30 +73,55 @@ def _agreed(path: Path, rows: list[dict[str, str]], column: str) -> str:
 
 
 class _Places:
-    """Finds the file that a cell names."""
+    """Finds the files that the cells name, as the Windows machine on which they were typed would."""
 
     def __init__(self, manifest: Path, folders: Sequence[Path]) -> None:
         self.manifest = manifest
         self.folders = [manifest.parent.resolve(), *(folder.resolve() for folder in folders)]
-        self.moved_from: tuple[str, ...] | None = None
+        self.listings: dict[Path, dict[str, list[str]]] = {}
 
-    def find(self, cell: str) -> Path:
-        name = cell.replace("\\", "/")
-        if found := self._existing(name):
-            return found
-        written = PureWindowsPath(name)
-        if written.anchor:  # a full path on another machine: every row must lose the same leading folders
-            for cut in range(1, len(written.parts)):
-                if self.moved_from in (None, written.parts[:cut]) and (
-                    found := self._existing("/".join(written.parts[cut:]))
-                ):
-                    self.moved_from = written.parts[:cut]
-                    return found
-        return Path(os.path.normpath(self.folders[0] / name))
+    def find(self, cells: Collection[str]) -> dict[str, Path]:
+        names = {cell: cell.replace("\\", "/") for cell in cells}
+        found = {cell: self._existing(name) for cell, name in names.items()}
+        full = {cell: path for cell, name in names.items() if (path := PureWindowsPath(name)).anchor}
+        if not any(found[cell] for cell in full):
+            found |= self._moved(full)
+        return {cell: found[cell] or Path(os.path.normpath(self.folders[0] / name)) for cell, name in names.items()}
+
+    def _moved(self, full: dict[str, PureWindowsPath]) -> dict[str, Path | None]:
+        """Full paths of another machine. Only folders that all rows share are dropped: the others tell rows apart."""
+        levels = zip(*(path.parent.parts for path in full.values()), strict=False)
+        shared = list(takewhile(lambda names: len(set(map(str.casefold, names))) == 1, levels))
+        for cut in range(1, len(shared) + 1):
+            found = {cell: self._existing("/".join(path.parts[cut:])) for cell, path in full.items()}
+            if any(found.values()):
+                return found
+        return {}
 
     def _existing(self, name: str) -> Path | None:
-        candidates = {Path(os.path.normpath(folder / name)) for folder in self.folders}
-        found = sorted(path for path in candidates if os.path.isfile(path))  # noqa: PTH113 (Path raises on long names)
+        paths = {Path(os.path.normpath(folder / name)) for folder in self.folders}
+        # Path.is_file raises on a name that is too long
+        found = sorted(filter(os.path.isfile, paths)) or sorted(
+            filter(os.path.isfile, {spelled for path in paths for spelled in self._spellings(path)})
+        )
         if len(found) > 1:
-            raise TksgError(f"{self.manifest}: {name} could be {found[0]} or {found[1]}. Give its full path.")
+            raise TksgError(f"{self.manifest}: {name} could be {found[0]} or {found[1]}. Give its exact, full path.")
         return found[0] if found else None
+
+    def _spellings(self, path: Path) -> list[Path]:
+        """What exists under this path in any letter case."""
+        if os.path.lexists(path) or path == path.parent:
+            return [path]
+        return [
+            folder / name
+            for folder in self._spellings(path.parent)
+            for name in self._listing(folder).get(path.name.casefold(), [])
+        ]
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self.listings:
+            self.listings[folder] = defaultdict(list)
+            with suppress(OSError):
+                for path in folder.iterdir():
+                    self.listings[folder][path.name.casefold()].append(path.name)
+        return self.listings[folder]

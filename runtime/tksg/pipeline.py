@@ -16,11 +16,10 @@ from tksg.pixels import Floats
 from tksg.reading.files import read_pixels
 from tksg.reading.sources import Problem, Source
 from tksg.records import VERSION, Image, Model, Record, Skipped
-from tksg.studies.eligibility import Rule, objections, refusal
+from tksg.studies.eligibility import Rule, objections, ruled_out
 from tksg.studies.grouping import Study
 from tksg.workers import WorkerLostError, Workers
 
-MAX_IMAGES = 32
 SAME_PICTURE = 0.01  # mean difference; above the error of a lossy copy
 
 
@@ -56,9 +55,9 @@ class _Reading:
     """A study on its way to the engine. Each file ends up in `pictures`, `problems` or `duplicates`."""
 
     study: Study
-    pending: dict[Source, Future[Floats | Problem]] = field(default_factory=dict)
+    pending: dict[Source, Future[Floats | Problem]]
+    problems: dict[Source, Problem]
     pictures: dict[Source, Floats] = field(default_factory=dict)
-    problems: dict[Source, Problem] = field(default_factory=dict)
     duplicates: dict[Source, Source] = field(default_factory=dict)
 
     def verdict(self) -> Problem | None:
@@ -102,20 +101,10 @@ class Pipeline:
                     future.cancel()
 
     def _start(self, study: Study) -> _Reading:
-        reading = _Reading(study)
-        age = min((source.tags.age for source in study.sources if source.tags.age is not None), default=None)
-        for source in study.sources:
-            if reason := refusal(replace(source.tags, age=age), self.ignored):
-                reading.problems[source] = Problem("refused", reason)
-            elif source.problem:
-                reading.problems[source] = source.problem
-        usable = [source for source in study.sources if source not in reading.problems]
-        if len(usable) > MAX_IMAGES:
-            reason = f"The study has {len(usable)} images; the limit is {MAX_IMAGES}. Check how they were grouped."
-            reading.problems = dict.fromkeys(usable, Problem("refused", reason)) | reading.problems
-        else:
-            reading.pending = {source: self.workers.submit(read_pixels, source, self.side) for source in usable}
-        return reading
+        problems = ruled_out(study.sources, self.ignored)
+        usable = [source for source in study.sources if source not in problems]
+        pending = {source: self.workers.submit(read_pixels, source, self.side) for source in usable}
+        return _Reading(study, pending, problems)
 
     def _finish(self, reading: _Reading) -> _Reading:
         for source, future in reading.pending.items():
@@ -132,10 +121,13 @@ class Pipeline:
                     reading.duplicates[source] = first
             if source not in reading.duplicates:
                 reading.pictures[source] = picture
-        for source in list(reading.problems):  # a whole copy stands in for a damaged one
-            others = [other for other in reading.problems if reading.problems[other] == reading.problems[source]]
-            if copies := _same_instance(source, [*reading.pictures, *others[: others.index(source)]]):
-                reading.duplicates[source] = copies[0]
+        firsts: dict[tuple[str, Problem], Source] = {}
+        for source, problem in list(reading.problems.items()):
+            first = firsts.setdefault((source.tags.instance_uid or source.path, problem), source)
+            if problem.status == "failed":  # a whole copy stands in for a damaged one
+                first = next(iter(_same_instance(source, reading.pictures)), first)
+            if first is not source:
+                reading.duplicates[source] = first
                 del reading.problems[source]
         return reading
 

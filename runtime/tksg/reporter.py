@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from tksg.drafts import Text
 from tksg.errors import TksgError
-from tksg.outputs.layout import Format
+from tksg.outputs.layout import DEFAULT_FORMATS, Format
 from tksg.pipeline import Pipeline
 from tksg.records import Model, Record, Skipped
 from tksg.studies.eligibility import Rule
@@ -19,6 +19,7 @@ from tksg.studies.survey import Survey
 from tksg.workers import Workers
 
 PathLike = str | os.PathLike[str]
+Progress = Callable[[Literal["files", "studies"], int, int], None]  # what is counted, how many are done, of how many
 
 
 class Reports(list[Record]):
@@ -66,12 +67,12 @@ class Reporter:
         paths: PathLike | Iterable[PathLike] = (),
         *,
         out: PathLike | None = None,
-        formats: Collection[Format] = ("html",),
+        formats: Collection[Format] = DEFAULT_FORMATS,
         group: Group = "file",
         manifest: PathLike | None = None,
         text: Text = "checked",
         ignore_tags: Collection[Rule] = (),
-        progress: Callable[[int, int], None] = lambda done, total: None,
+        progress: Progress = lambda what, done, total: None,
     ) -> Reports:
         """Draft every study in these files and folders. Nothing is written unless `out` names an output folder."""
         formats, ignore_tags = _chosen("format", formats, Format), _chosen("tag to ignore", ignore_tags, Rule)
@@ -90,18 +91,18 @@ class Reporter:
 
                 folder = stack.enter_context(open_folder(target))
             pipeline = replace(self.pipeline, text=text, ignored=ignore_tags)
-            studies, skipped = survey.result()
+            studies, skipped = survey.result(partial(progress, "files"))
             todo = folder.resume(studies, pipeline.fingerprint) if folder else studies
             records = folder.records if folder else {}
 
             done = len(studies) - len(todo)
-            progress(done, len(studies))
+            progress("studies", done, len(studies))
             for results in stack.enter_context(closing(pipeline.run(todo))):
                 if folder:
                     folder.add(results)
                 else:
                     records.update((result.record.study, result.record) for result in results)
-                progress(done := done + len(results), len(studies))
+                progress("studies", done := done + len(results), len(studies))
 
             reports = Reports(records[study.id] for study in studies)
             reports.resumed, reports.kept = len(studies) - len(todo), len(records) - len(studies)

@@ -39,15 +39,17 @@ class Workers:
     """A pool that replaces a process when it is lost. Processes end with the pool, or with this process."""
 
     def __init__(self, count: int | None = None, timeout: float = TIMEOUT) -> None:
-        self.count = count or min(os.cpu_count() or 1, MAX_WORKERS)
+        self.count = count or min(_cores(), MAX_WORKERS)
         workers = [_Worker(timeout) for _ in range(self.count)]
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._idle = queue.LifoQueue[_Worker]()  # the last one used has its decoders loaded
         for worker in workers:
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(self.count, "tksg-reader")
         self._close = weakref.finalize(self, _close, workers, self._threads)
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        if not self._close.alive:
+            raise TksgError("This reporter is closed. Make a new one.")
         return self._threads.submit(self._call, function, arguments)
 
     def close(self) -> None:
@@ -116,6 +118,10 @@ class _Worker:
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             with suppress(OSError):
                 pipe.close()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _close(workers: list[_Worker], threads: ThreadPoolExecutor) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -113,6 +113,7 @@ class OutputFolder:
         wanted = {*formats, *(format for format, name in FORMATS.items() if (self.path / name).exists())}
         with _explained(self.path):
             records = self._write_records()
+            skipped = self._with_earlier(skipped)
             with replacing(self.path / SKIPPED) as file:
                 file.writelines(json.dumps(vars(entry)).encode() + b"\n" for entry in skipped)
             if "csv" in wanted:
@@ -131,6 +132,16 @@ class OutputFolder:
             for path in self.previews.iterdir():
                 if path.stem not in fingerprints:
                     path.unlink()
+
+    def _with_earlier(self, skipped: Sequence[Skipped]) -> list[Skipped]:
+        """Files that only an earlier run saw stay accounted for, as long as they exist."""
+        earlier: list[Skipped] = []
+        with suppress(FileNotFoundError, ValueError, TypeError), (self.path / SKIPPED).open("rb") as file:
+            earlier = [Skipped(**json.loads(line)) for line in file]
+        entries = {entry.path: entry for entry in earlier if os.path.lexists(entry.path)}
+        entries |= {entry.path: entry for entry in skipped}
+        images = {image.path for record in self.records.values() for image in record.images}
+        return [entries[path] for path in sorted(entries) if path not in images]
 
     def _write_records(self) -> list[Record]:
         records = [self.records[study] for study in sorted(self.records)]

@@ -9,11 +9,10 @@ import numpy as np
 
 from tksg.reading.shrink import Samples
 from tksg.reading.sources import UnreadableError
+from tksg.reading.truncation import CUT_OFF, check_not_grey
 
-END_OF_IMAGE = b"\xff\xd9"  # in JPEG, JPEG-LS and JPEG 2000 alike
 START_OF_FRAME = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 START_OF_JPEG2000 = b"\xff\x4f\xff\x51"
-CUT_OFF = "The pixel data is cut off. Export or copy the file again."
 
 
 def jpeg_header(file: BinaryIO) -> tuple[int, int, int]:
@@ -36,24 +35,18 @@ def jpeg2000_header(frame: bytes) -> tuple[int, int, int]:
     return -bits if depth & 0x80 else bits, bottom - top, right - left
 
 
-def check_whole(frame: bytes) -> None:
-    """The decoders fill in what is missing without a word."""
-    if END_OF_IMAGE not in frame.rstrip(b"\0")[-64:]:
-        raise UnreadableError(CUT_OFF)
-
-
 def decode_jpeg(frame: bytes, rgb: bool = False) -> Samples:
     """Baseline, 12-bit or lossless. `rgb` says that a stream with no JFIF marker was not turned into YCbCr."""
-    check_whole(frame)
     space = "RGB" if rgb and b"JFIF" not in frame[:64] else None
-    return np.asarray(imagecodecs.jpeg_decode(frame, colorspace=space, outcolorspace=space))
+    samples = np.asarray(imagecodecs.jpeg_decode(frame, colorspace=space, outcolorspace=space))
+    check_not_grey(samples, jpeg_header(io.BytesIO(frame))[0])
+    return samples
 
 
 def decode_jpeg2000(frame: bytes, levels: int) -> Samples:
     """Up to `levels` resolution levels down, which must be 0 for colour. Each saves three quarters of the work."""
     from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
-    check_whole(frame)
     bits, rows, columns = jpeg2000_header(frame)
     for level in range(levels if 0 < bits <= 16 else 0, 0, -1):
         image = Jpeg2KImageFile(io.BytesIO(frame[frame.index(START_OF_JPEG2000) :]))
@@ -64,5 +57,5 @@ def decode_jpeg2000(frame: bytes, levels: int) -> Samples:
             image.load()
         except OSError:  # the stream has fewer levels
             continue
-        return np.asarray(image) >> (-bits % 8)  # Pillow fills 8 or 16 bits from the top
+        return np.asarray(np.asarray(image) >> (-bits % 8))  # Pillow fills 8 or 16 bits from the top
     return np.asarray(imagecodecs.jpeg2k_decode(frame))

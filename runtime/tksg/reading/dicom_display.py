@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.pixels import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut
 
 from tksg.pixels import Floats
 from tksg.reading.dicom_header import dimensions, text

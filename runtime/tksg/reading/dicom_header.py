@@ -23,12 +23,12 @@ def open_dicom(path: Path, head: bytes, *, pixels: bool) -> Dataset:
         _check_inflated_size(path, head)
     dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
     kind = _sop_class(dataset)
-    if not kind and "Rows" not in dataset:
-        if dataset.preamble is None:
+    if "Rows" not in dataset and "Image Storage" not in kind.name:
+        if kind.keyword or (kind.is_valid and kind.is_private and "Modality" in dataset):
+            raise NotAnImageError(f"This DICOM object is not an image ({kind.name}).")
+        if not kind and dataset.preamble is None:
             raise NotAnImageError("This is not a DICOM, PNG, JPEG, TIFF or BMP file.")
         raise UnreadableError("The DICOM header is damaged or cut off. Export or copy the file again.")
-    if "Rows" not in dataset and "Image Storage" not in kind.name:
-        raise NotAnImageError(f"This DICOM object is not an image ({kind.name}).")
     description = f"{text(dataset, 'ImageType')} {text(dataset, 'SeriesDescription')}".upper()
     if "Secondary Capture" in kind.name and re.search(r"DOSE.?(REPORT|INFO|RECORD|SUMMARY)|EXAM PROTOCOL", description):
         raise NotAnImageError("This is a picture of a dose report.")
@@ -72,18 +72,24 @@ def read_tags(dataset: Dataset) -> Tags:
         institution=text(dataset, "InstitutionName"),
         name_digest=name and hashlib.sha256(name.encode()).hexdigest()[:16],
         birth_date=str(_date(birth) or ""),
+        sex=_code(dataset, "PatientSex"),
         accession=accession,
         study_datetime=moment,
         acquired=text(dataset, "AcquisitionDateTime")
         or text(dataset, "AcquisitionDate") + text(dataset, "AcquisitionTime")
         or text(dataset, "ContentDate") + text(dataset, "ContentTime"),
-        modality=kind[:2] if re.match("(CT|MR) Image", kind) else text(dataset, "Modality").upper(),
-        body_part=text(dataset, "BodyPartExamined").upper(),
+        modality=kind[:2] if re.match("(CT|MR) Image", kind) else _code(dataset, "Modality"),
+        body_part=_code(dataset, "BodyPartExamined"),
         age=_age(text(dataset, "PatientAge"), _date(birth), day),
         for_processing="For Processing" in kind or text(dataset, "PresentationIntentType") == "FOR PROCESSING",
         derivation=2 if "Secondary Capture" in kind else int(text(dataset, "ImageType").startswith("DERIVED")),
         invalid=tuple(attribute for attribute, broken in invalid.items() if broken),
     )
+
+
+def _code(dataset: Dataset, keyword: str) -> str:
+    """Messages quote these. With a damaged length, one runs on into the next attributes, so it ends at their tag."""
+    return text(dataset, keyword).partition("\0")[0].upper()
 
 
 def _sop_class(dataset: Dataset) -> UID:

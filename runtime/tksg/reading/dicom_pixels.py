@@ -1,20 +1,21 @@
 """From a DICOM file's pixel data to its stored values."""
 
 import io
+from typing import Any
 
 import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from tksg.reading import codestreams
 from tksg.reading.shrink import Samples
 from tksg.reading.sources import UnreadableError
+from tksg.reading.truncation import check_end_marker, check_not_zeros
 
 LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 JPEG = "1.2.840.10008.1.2.4."  # followed by 50 to 70 for the processes of T.81, and by 110 to 112 for JPEG XL
-FILLED_SHARE = 0.2  # of the rows: more than a collimator leaves blank at one edge alone
 
 
 def stored_values(dataset: Dataset, levels: int) -> Samples:
@@ -25,13 +26,14 @@ def stored_values(dataset: Dataset, levels: int) -> Samples:
         uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian
     )
     if syntax in uid.UncompressedTransferSyntaxes:
-        samples = get_decoder(syntax).as_array(dataset, index=0, view_only=True, correct_unused_bits=False)[0]
+        options: dict[str, Any] = {"view_only": True, "correct_unused_bits": False}  # no copy of the film
+        samples = get_decoder(syntax).as_array(dataset, index=0, **options)[0]
         samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
     else:
         samples = _decode(get_frame(dataset.PixelData, 0, number_of_frames=1), syntax, dataset, levels)
     if samples.dtype.kind != "f":
         samples = _stored_bits(samples, dataset, clip=syntax in LOSSY or syntax in uid.JPEG2000TransferSyntaxes)
-    _check_not_filled(samples)
+    check_not_zeros(samples)
     return samples
 
 
@@ -41,28 +43,28 @@ def _decode(frame: bytes, syntax: uid.UID, dataset: Dataset, levels: int) -> Sam
     process = syntax.removeprefix(JPEG)
     if syntax in uid.JPEG2000TransferSyntaxes:
         _check_size(codestreams.jpeg2000_header(frame)[1:], size)
+        check_end_marker(frame)
         samples = codestreams.decode_jpeg2000(frame, 0 if colour or dataset.get("PixelRepresentation") else levels)
     elif syntax == uid.RLELossless:
         dtype = np.dtype(f"u{dataset.BitsAllocated // 8}")
         planes = np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype), dtype).reshape(3 if colour else 1, -1)
-        planes = planes[:, : size[0] * size[1]].reshape(-1, *size)  # a segment may be padded (PS3.5 G.3.1)
-        samples = planes.transpose(1, 2, 0) if colour else planes[0]
+        samples = planes[:, : size[0] * size[1]].reshape(-1, *size)  # a segment may be padded (PS3.5 G.3.1)
+        samples = samples.transpose(1, 2, 0) if colour else samples[0]
     elif syntax in uid.JPEGLSTransferSyntaxes:
         _check_size(codestreams.jpeg_header(io.BytesIO(frame))[1:], size)
+        check_end_marker(frame)
         samples = np.asarray(imagecodecs.jpegls_decode(frame))
     elif process in map(str, range(50, 71)):
-        bits, *coded = codestreams.jpeg_header(io.BytesIO(frame))
-        _check_size(tuple(coded), size)
-        samples = codestreams.decode_jpeg(frame, rgb=photometric == "RGB")
-        if (samples[-1] == 1 << (bits - 1)).all() and not (samples[0] == samples[-1]).all():
-            raise UnreadableError(codestreams.CUT_OFF)  # libjpeg fills what is missing with middle grey
-        return samples
+        _check_size(codestreams.jpeg_header(io.BytesIO(frame))[1:], size)
+        check_end_marker(frame)
+        return codestreams.decode_jpeg(frame, rgb=photometric == "RGB")
     elif process in ("110", "111", "112"):
         samples = np.asarray(imagecodecs.jpegxl_decode(frame))
         _check_size(samples.shape[:2], size)
         return samples
     else:
-        raise UnreadableError(f"The transfer syntax {syntax.name} is not supported. Export the image uncompressed.")
+        name = syntax.name if syntax.is_valid else "in the header"
+        raise UnreadableError(f"The transfer syntax {name} is not supported. Export the image uncompressed.")
     return samples[..., 0] if photometric.startswith("YBR_FULL") else samples
 
 
@@ -85,21 +87,3 @@ def _stored_bits(samples: Samples, dataset: Dataset, clip: bool) -> Samples:
     if clip and signed == (samples.dtype.kind == "i"):
         return np.asarray(samples.clip(low, high))
     return np.asarray((samples.view(f"{'i' if signed else 'u'}{samples.itemsize}") << (width - top)) >> (width - bits))
-
-
-def _check_not_filled(samples: Samples) -> None:
-    """A copy that stopped early can leave a file of the right length whose end is zeros."""
-    if samples[-1].any():
-        return
-    rows = np.flatnonzero(samples.reshape(len(samples), -1).any(axis=1))
-    if not len(rows):
-        raise UnreadableError("The pixel data is all zeros. Export or copy the file again.")
-    above, below = rows[0], len(samples) - 1 - rows[-1]
-    # A collimator's edge crosses the last rows step by step. A cut tears one row, under rows that are whole.
-    ends = [len(np.trim_zeros(row, "b")) for row in samples.reshape(len(samples), -1)[rows[-9:]]]
-    torn = len(ends) == 9 and len(set(ends[:-1])) == 1 and ends[0] == samples[0].size > ends[-1]
-    if torn or below - above > FILLED_SHARE * len(samples):
-        raise UnreadableError(
-            f"The last {below} rows of the image are zeros, so its pixel data seems to be cut off. "
-            "Export or copy the file again."
-        )

@@ -1,6 +1,7 @@
 """One file, recognised by its content: its header, then its picture."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,8 @@ from tksg.reading.sources import (
 )
 
 IMAGE_SUFFIXES = {".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
-FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # with which DICOM begins where it has no preamble
+# DICOM with no preamble begins with an early element of group 2 or 8, then its VR or a short length (PS3.5 7.1).
+FIRST_ELEMENT = re.compile(rb"(?s)([\x02\x08]\0.\0|\0\x08\0.)(CS|DA|OB|TM|UI|UL|[^\0]\0\0\0|\0{4}\x08\0)")
 OTHER_FILES = {
     b"\x00\x05\x16\x07": "This is macOS's metadata for another file.",
     b"\x00\x00\x00\x01Bud1": "This is macOS's metadata for a folder.",
@@ -83,7 +85,7 @@ def _recognise(path: Path) -> tuple[bytes, bool]:
         raise NotAnImageError("This is not a regular file.")
     with path.open("rb") as file:
         head = file.read(512)
-    dicom = head[128:132] == b"DICM" or head.startswith(FIRST_GROUPS)
+    dicom = head[128:132] == b"DICM" or bool(FIRST_ELEMENT.match(head))
     if not dicom and not is_raster(head):
         for signature, reason in OTHER_FILES.items():
             if head.startswith(signature):
@@ -111,5 +113,7 @@ def _explained() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
             raise UnreadableError(f"The file cannot be read: {error.strerror}.") from error
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise UnreadableError(f"The file is damaged or cut off ({cause}).") from error
+        if isinstance(error, MemoryError):
+            raise UnreadableError("There is not enough memory to decode the file.") from error
+        # The error's own text may quote the tags, and a patient's name with them.
+        raise UnreadableError("The file is damaged or cut off. Export or copy it again.") from None

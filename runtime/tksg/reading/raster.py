@@ -1,6 +1,8 @@
 """PNG, JPEG, TIFF and BMP files."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -11,6 +13,7 @@ from tksg.pixels import Floats
 from tksg.reading.codestreams import decode_jpeg, jpeg_header
 from tksg.reading.shrink import Samples, halvings, shrink, square, stretch
 from tksg.reading.sources import UnreadableError, check_limits
+from tksg.reading.truncation import CUT_OFF, END_OF_IMAGE, check_not_grey, check_not_zeros
 
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -31,9 +34,11 @@ def raster_size(path: Path, head: bytes) -> tuple[int, int]:
 
 
 def raster_picture(path: Path, head: bytes, side: int) -> Floats:
-    samples, white_is_zero = (
-        (decode_jpeg(path.read_bytes()), False) if _deep_jpeg_size(path, head) else _samples(path, head, side)
-    )
+    _check_whole(path, head)
+    if _deep_jpeg_size(path, head):
+        samples, white_is_zero = decode_jpeg(path.read_bytes()), False
+    else:
+        samples, white_is_zero = _samples(path, head, side)
     low, high = float(samples.min()), float(samples.max())
     if not np.isfinite(high - low):
         raise UnreadableError("Some pixels are not numbers.")
@@ -53,31 +58,49 @@ def _samples(path: Path, head: bytes, side: int) -> tuple[Samples, bool]:
         if not deep and image.format != "BMP" and ";16" in str(image.tile):  # Pillow keeps 8 bits of 16-bit colour
             samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
             if samples is None:
-                raise UnreadableError("The pixel data is damaged or cut off.")
+                raise UnreadableError(CUT_OFF)
+            check_not_zeros(samples)
             return samples[..., ::-1], False
         # Pillow undoes TIFF's WhiteIsZero only up to 8 bits
         inverted = deep and image.format == "TIFF" and image.getexif()[ExifTags.Base.PhotometricInterpretation] == 0
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(image if deep or image.mode == "L" else image.convert("L")), inverted
+        grey = image if deep or image.mode == "L" else image.convert("L")
+        samples = np.asarray(grey)
+        if image.format == "JPEG":
+            check_not_grey(samples, 8)
+        elif image.format != "PNG":  # which has checksums
+            check_not_zeros(samples[::-1] if image.format == "BMP" else samples)  # in the order of the file
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            samples = np.asarray(ImageOps.exif_transpose(grey))
+        return samples, inverted
 
 
-def _open(path: Path, head: bytes) -> ImageFile.ImageFile:
+def _check_whole(path: Path, head: bytes) -> None:
+    """Pillow stops once it has enough pixels, even if it made the last ones from the zeros of an unfinished copy."""
+    if head.startswith(PNG):
+        with _open(path, head) as image:
+            image.verify()
+    elif head.startswith(JPEG):
+        with path.open("rb") as file:
+            jpeg_header(file)  # past the thumbnail, which has an end marker of its own
+            if END_OF_IMAGE not in file.read():
+                raise UnreadableError(CUT_OFF)
+
+
+@contextmanager
+def _open(path: Path, head: bytes) -> Iterator[ImageFile.ImageFile]:
     """Not `Image.open`, whose limit on pixels is a process-wide setting and whose errors give no cause."""
     image: ImageFile.ImageFile
-    if head.startswith(TIFF):
-        from PIL import TiffImagePlugin
+    with path.open("rb") as file:  # given a path, Pillow maps a raw TIFF into memory, and garbles one that is turned
+        if head.startswith(TIFF):
+            from PIL import TiffImagePlugin
 
-        image = TiffImagePlugin.TiffImageFile(path)
-    elif head.startswith(JPEG):
-        image = JpegImagePlugin.JpegImageFile(path)
-    else:
-        image = PngImagePlugin.PngImageFile(path) if head.startswith(PNG) else BmpImagePlugin.BmpImageFile(path)
-    try:
+            image = TiffImagePlugin.TiffImageFile(file)
+        elif head.startswith(JPEG):
+            image = JpegImagePlugin.JpegImageFile(file)
+        else:
+            image = PngImagePlugin.PngImageFile(file) if head.startswith(PNG) else BmpImagePlugin.BmpImageFile(file)
         check_limits(image.height, image.width, 2 if getattr(image, "is_animated", False) else 1)
-    except UnreadableError:
-        image.close()
-        raise
-    return image
+        yield image
 
 
 def _deep_jpeg_size(path: Path, head: bytes) -> tuple[int, int] | None:

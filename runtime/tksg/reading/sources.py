@@ -7,6 +7,8 @@ from tksg.errors import TksgError
 
 MAX_BYTES = 512 << 20
 MAX_PIXELS = 100_000_000  # a 43 cm detector with 50 micrometre pixels has 74 million
+MIN_SIDE = 128
+TOO_SMALL = f"The picture is under {MIN_SIDE} pixels a side: an icon or a thumbnail, too small to read."
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Tags:
     institution: str = ""
     name_digest: str = ""  # tells two patients apart; the name itself never leaves the reader
     birth_date: str = ""
+    sex: str = ""
     accession: str = ""
     study_datetime: str = ""
     acquired: str = ""  # sorts by time

@@ -1,14 +1,16 @@
-"""What the tags alone rule out. The pixels are judged later, by the engine."""
+"""What the headers alone rule out. The pixels are judged later, by the engine."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Literal
 
-from tksg.reading.sources import Tags
+from tksg.reading.sources import MIN_SIDE, TOO_SMALL, Problem, Source, Tags
 
 Rule = Literal["modality", "body-part", "age"]
 
 ADULT = 18
+MAX_IMAGES = 32
 RADIOGRAPHS = {"", "CR", "DX", "DR", "RG", "XR", "OT", "SC"}
 # Sites write the body part freely and in their own language, so only a known other part counts (PS3.16 Annex L).
 CHEST = re.compile(r"CHEST|TH?ORA[XC]|LUNG|CXR")
@@ -31,9 +33,20 @@ def objections(tags: Tags) -> dict[Rule, str]:
     return found
 
 
-def refusal(tags: Tags, ignored: Collection[Rule]) -> str | None:
-    """Why an image with these tags is not read."""
-    for rule, objection in objections(tags).items():
+def ruled_out(sources: Sequence[Source], ignored: Collection[Rule]) -> dict[Source, Problem]:
+    """The files of one study that are not decoded, and why."""
+    age = min((source.tags.age for source in sources if source.tags.age is not None), default=None)
+    problems = {source: _problem(source, age, ignored) for source in sources}
+    usable = sum(not problem for problem in problems.values())
+    reason = f"The study has {usable} images; the limit is {MAX_IMAGES}. Check how they were grouped."
+    excess = Problem("refused", reason) if usable > MAX_IMAGES else None
+    return {source: found for source, problem in problems.items() if (found := problem or excess)}
+
+
+def _problem(source: Source, age: int | None, ignored: Collection[Rule]) -> Problem | None:
+    for rule, objection in objections(replace(source.tags, age=age)).items():
         if rule not in ignored:
-            return f"{objection} If the tags are wrong, use --ignore-tag {rule}."
-    return FOR_PROCESSING if tags.for_processing else None
+            return Problem("refused", f"{objection} If the tags are wrong, use --ignore-tag {rule}.")
+    if source.tags.for_processing:
+        return Problem("refused", FOR_PROCESSING)
+    return source.problem or (Problem("refused", TOO_SMALL) if min(source.size) < MIN_SIDE else None)

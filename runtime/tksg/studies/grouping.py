@@ -12,7 +12,7 @@ from tksg.reading.sources import Source
 
 Group = Literal["file", "folder"]
 
-IDENTITY = ("patient_id", "issuer", "institution", "name_digest", "birth_date")
+IDENTITY = ("patient_id", "issuer", "institution", "name_digest", "birth_date", "sex")
 SEPARATED = "Other images are filed under the same study but differ in the patient's identity; they were kept apart."
 
 
@@ -33,19 +33,20 @@ def group_studies(
 ) -> list[Study]:
     """`names` gives each file's path below PATH. The result does not depend on the order of the files."""
     listed = {str(image): entry for entry in entries for image in entry.images}
-    groups: dict[tuple[str, Entry | None], list[Source]] = defaultdict(list)
-    for source in sorted(sources, key=lambda source: source.path):
+    rows = {path: row for row, path in enumerate(listed)}
+    groups: dict[tuple[str, bool], list[Source]] = defaultdict(list)
+    for source in sorted(sources, key=lambda source: (rows.get(source.path, 0), source.path)):
         if entry := listed.get(source.path):
             key = entry.study
         elif source.tags.study_uid:
             key = source.tags.study_uid
         else:
             key = source.path if group == "file" else str(PurePath(source.path).parent)
-        groups[key, entry].append(source)
+        groups[key, bool(entry)].append(source)
 
     studies = []
-    for (_, entry), members in groups.items():
-        if entry:
+    for members in groups.values():
+        if entry := listed.get(members[0].path):
             name = entry.study
         elif group == "file":
             name = names[members[0].path]
@@ -70,9 +71,7 @@ def _patients(sources: list[Source]) -> list[list[Source]]:
 
 
 def _study(name: str, sources: list[Source], entry: Entry | None, flags: tuple[str, ...]) -> Study:
-    if entry:
-        sources.sort(key=lambda source: list(map(str, entry.images)).index(source.path))
-    else:  # a retake replaces the film before it
+    if not entry:  # whose rows give the order. Elsewhere, a retake replaces the film before it.
         sources.sort(key=lambda source: source.tags.acquired, reverse=True)
         sources.sort(key=lambda source: source.tags.derivation)
 

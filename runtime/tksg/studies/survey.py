@@ -1,7 +1,7 @@
 """Every file below the user's paths ends up in a study, or skipped with a reason."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -9,13 +9,12 @@ from tksg.errors import TksgError
 from tksg.manifests import read_manifest
 from tksg.outputs.layout import OWN_NAMES, STATE
 from tksg.reading.files import read_sources
-from tksg.reading.sources import Problem, Source
+from tksg.reading.sources import MIN_SIDE, TOO_SMALL, Problem, Source
 from tksg.records import Skipped
 from tksg.studies.grouping import Group, Study, group_studies
 from tksg.workers import WorkerLostError, Workers
 
 CHUNK = 32  # headers for each call of a reader process
-MIN_SIDE = 128
 PROGRAMS = (".exe", ".dll", ".jar")
 
 
@@ -55,9 +54,10 @@ class Survey:
         chunks = [files[start : start + size] for start in range(0, len(files), size)]
         self._pending = [(chunk, workers.submit(read_sources, chunk)) for chunk in chunks]
 
-    def result(self) -> tuple[list[Study], list[Skipped]]:
+    def result(self, progress: Callable[[int, int], None]) -> tuple[list[Study], list[Skipped]]:
         sources = list(self._closed)
         for chunk, future in self._pending:
+            progress(len(sources), len(self._names))
             sources += self._sources(chunk, future)
         images = []
         for source in sources:
@@ -89,7 +89,7 @@ class Survey:
         if source.problem:
             return source.problem.reason if source.problem.status == "skipped" else None
         if not source.dicom and min(source.size) < MIN_SIDE:
-            return f"The picture is under {MIN_SIDE} pixels a side: an icon or a thumbnail, too small to read."
+            return TOO_SMALL
         if not source.dicom and source.path in self._viewers and not self._entries:
             return "The picture belongs to a viewer program. To report it, name its folder or the file itself."
         return None

@@ -1,0 +1,96 @@
+"""A stand-in for the engine, for tests in which the model does not matter. As a script, the command that uses it."""
+
+import os
+import signal
+import sys
+import time
+import zlib
+
+import numpy as np
+
+from tksg import reporter
+from tksg.drafts import Draft, Finding, Look, Similar
+from tksg.findings import FINDINGS, NO_FINDING
+from tksg.pipeline import Pipeline
+from tksg.reading import files
+from tksg.records import Model
+
+COMMAND = [sys.executable, __file__]
+NOT_ASSESSED = ["Pleural Other", "Fracture"]
+ASSESSED = [name for name in FINDINGS if name not in (*NOT_ASSESSED, NO_FINDING)]
+
+
+class StandInEngine:
+    """Its drafts follow from the pixels alone, and are as large as real ones. The first two pictures are used."""
+
+    backend_name = "stand-in"
+    backend_note = "Running on the stand-in engine."
+    batch_size = 4
+
+    def __init__(self):
+        self.cases = 0
+
+    def draft(self, cases, text="checked"):
+        self.cases += len(cases)
+        time.sleep(float(os.environ.get("STAND_IN_SECONDS", "0")))
+        return [self._draft(case.pictures) for case in cases]
+
+    def _draft(self, pictures):
+        if pictures[0].std() < 1e-3:
+            return Draft("refused", [Look(None, False, "The image is blank.")] * len(pictures), "The image is blank.")
+        random = np.random.default_rng(zlib.crc32(b"".join(picture.tobytes() for picture in pictures)))
+        findings = {name: Finding(p, p > 0.6) for name in ASSESSED for p in [random.random() ** 12]}
+        present = [name for name, finding in findings.items() if finding.present]
+        findings |= dict.fromkeys(NOT_ASSESSED, Finding(0.5, None)) | {NO_FINDING: Finding(0.5, not present)}
+        looks = [
+            Look(view, True, heat={name: random.normal(-2, 2, (7, 7)).astype(np.float32) for name in ASSESSED})
+            for view in ("frontal", "lateral")
+        ]
+        doubtful = max(findings[name].probability for name in ASSESSED) > 0.3
+        return Draft(
+            "reported",
+            (looks + [Look("frontal", False)] * len(pictures))[: len(pictures)],
+            report=" ".join(f"{'There is' if name in present else 'No'} {name.lower()}." for name in ASSESSED),
+            impression=f"{', '.join(present) or 'No acute abnormality'}.",
+            triage="abnormal" if present else "review" if doubtful else "likely normal",
+            findings=findings,
+            not_assessed=NOT_ASSESSED,
+            keywords=["pneumothorax", *(f"keyword{number}" for number in range(19))],
+            similar=[Similar(random.bytes(8).hex(), random.random()) for _ in range(30)],
+        )
+
+
+def load_pipeline(model, backend, workers):
+    return Pipeline(StandInEngine(), Model("stand-in", str(model or "0123456789abcdef")), 256, workers)
+
+
+def make_reporter(workers, model=None):
+    made = reporter.Reporter(lazy=True, workers=workers)
+    made.pipeline = load_pipeline(model, "auto", workers)
+    return made
+
+
+def _misbehave(path):
+    if path.endswith("crash.png"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if path.endswith("hang.png"):
+        time.sleep(600)
+
+
+def faulty_pixels(source, side):
+    """A decoder that dies on crash.png and never returns from hang.png."""
+    _misbehave(source.path)
+    return files.read_pixels(source, side)
+
+
+def faulty_headers(paths):
+    for path in paths:
+        _misbehave(path)
+    return files.read_sources(paths)
+
+
+if __name__ == "__main__":
+    from tksg_cli.main import main
+
+    reporter.load_pipeline = load_pipeline
+    main()
