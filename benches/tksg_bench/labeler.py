@@ -1,7 +1,7 @@
 """The built-in labeler's accuracy and speed: python -m tksg_bench.labeler IU_XRAY_FOLDER"""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -59,26 +59,28 @@ def against_chexbert(said: Marks, chexbert: Doubles, mesh: Doubles) -> None:
     print(f"{differ.sum():8}{ours_right.sum():22}")
 
 
-def seconds(labeler: Labeler, reports: Sequence[str]) -> float:
-    """Processor time on one core, the best of three."""
+def seconds(reports: Sequence[str]) -> float:
+    """Processor time on one core, the best of three, each by a labeler that has seen no report."""
     times = []
     for _ in range(3):
+        labeler = Labeler()
         start = time.process_time()
         labeler.label_all(reports)
         times.append(time.process_time() - start)
     return min(times)
 
 
-def speed(labeler: Labeler, reports: Sequence[str]) -> None:
+def speed(reports: Sequence[str]) -> None:
     characters = sum(map(len, reports)) / len(reports)
-    print(f"\n{len(reports) / seconds(labeler, reports):,.0f} reports a second, of {characters:.0f} characters each")
+    print(f"\n{len(reports) / seconds(reports):,.0f} reports a second, of {characters:.0f} characters each")
     print(f"\n{'Microseconds a character':28}", *(f"{length:10,}" for length in LENGTHS))
     for name, unit in ({"real reports, joined": " ".join(reports)} | STRAINS).items():
         texts = [(unit * (length // len(unit) + 1))[:length] for length in LENGTHS]
-        print(f"{name:28}", *(f"{1e6 * seconds(labeler, [text]) / len(text):10.2f}" for text in texts))
+        print(f"{name:28}", *(f"{1e6 * seconds([text]) / len(text):10.2f}" for text in texts))
 
 
-def rows_of(labels: Mapping[str, object], ids: Sequence[str]) -> Doubles:
+def rows_of(path: Path, ids: Sequence[str]) -> Doubles:
+    labels = read_labels(path)
     return np.array([labels[study] for study in ids], float)
 
 
@@ -91,10 +93,10 @@ def main(
     ids = [study.id for study in studies]
     sections = read_table(folder / "sections.csv", ["id", "findings", "impression"])
     whole = {row["id"]: f"{row['findings']}\n\n{row['impression']}" for row in sections}
-    mesh, chexbert = (rows_of(read_labels(folder / name), ids) for name in ("sections.csv", "chexbert_labels.csv"))
+    mesh, chexbert = (rows_of(folder / name, ids) for name in ("sections.csv", "chexbert_labels.csv"))
     against_mesh(Marks.of(labeler.label_all([whole[study] for study in ids])), mesh)
     against_chexbert(Marks.of(labeler.label_all([study.report for study in studies])), chexbert, mesh)
-    speed(labeler, [whole[study.id] for study in dataset])
+    speed([whole[study.id] for study in dataset])
 
 
 if __name__ == "__main__":

@@ -100,13 +100,14 @@ def evaluate(
     if text and predictions and not (compare and compare.is_dir()):
         raise TksgError("--text chooses what a bundle writes, and cannot change --predictions. Leave it out.")
     if out:
-        if (saved := out / "predictions.jsonl").resolve() in [
-            path.resolve() for path in (predictions, compare) if path
-        ]:
+        saved = out / "predictions.jsonl"
+        if any(path and path.resolve() == saved.resolve() for path in (predictions, compare)):
             raise TksgError(f"{saved} is an input, and would be overwritten. Choose another --out.")
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
     labeler = load_chexbert(chexbert) if chexbert else None
-    evaluator = Evaluator(dataset, split, Settings(PROTOCOLS[protocol], truth, Labeler(vocabulary), labeler, resamples))
+    files = {"vocabulary": vocabulary, "chexbert": chexbert}
+    settings = Settings(PROTOCOLS[protocol], truth, Labeler(vocabulary), labeler, resamples, files)
+    evaluator = Evaluator(dataset, split, settings)
     system = read_predictions(predictions, evaluator.ids) if predictions else None
     other = read_predictions(compare, evaluator.ids) if compare and not compare.is_dir() else None
     with ExitStack() as stack:

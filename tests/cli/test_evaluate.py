@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shutil
 from types import SimpleNamespace
 
 import cv2
@@ -150,6 +151,7 @@ def test_saved_results_are_private_inert_and_score_the_same_again(dataset):
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert saved["source"]["predictions_sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
+    assert saved["sha256"] == {"dataset": hashlib.sha256(dataset.read_bytes()).hexdigest()}
     assert result(dataset, "--predictions", out / "predictions.jsonl")["scores"] == saved["scores"]
     assert os.name != "posix" or {file.stat().st_mode & 0o777 for file in out.iterdir()} == {0o600}
 
@@ -177,3 +179,30 @@ def test_studies_that_the_bundle_was_trained_on_are_refused(dataset, engine):
     with pytest.raises(TksgError, match=r"trained on 6 of these studies \(train0"):
         run(dataset, "--split", "all")
     assert not engine
+
+
+def test_a_split_with_no_readable_image_is_an_error_and_not_a_score(dataset, engine):
+    shutil.rmtree(dataset.with_name("images"))
+    with pytest.raises(TksgError, match=r"No study could be drafted.*test0\.png"):
+        run(dataset)
+
+
+def test_the_nearest_control_never_takes_a_patients_own_report(dataset):
+    splits = json.loads(dataset.read_text())
+    for study in splits["train"]:
+        study["report"] = f"Only {study['id']}"
+    dataset.write_text(json.dumps(splits))
+    own = table(dataset, {study["id"]: study["report"] for study in splits["train"]})
+    scores = result(dataset, "--split", "train", "--predictions", own)["controls"]["nearest"]["scores"]
+    assert scores["rouge_1"] == pytest.approx(2 / 3)  # "only" and the full stop, and never the id
+
+
+def test_a_refused_line_scores_as_empty_whatever_its_text_and_cannot_steer_the_terminal(dataset):
+    lines = [{"id": s, "report": r, "findings": {"Cardiomegaly": {"probability": 0.5}}} for s, r in TEST.items()]
+    lines[0] |= {"status": "refused", "reason": "\x1b[2J"}
+    path = dataset.with_name("reports.jsonl")
+    path.write_text("\n".join(map(json.dumps, lines)))
+    assert result(dataset, "--predictions", path)["scores"]["rouge_l"] == pytest.approx(29 / 30)
+    printed = run(dataset, "--predictions", path)
+    assert "cover only the 29 studies" in printed
+    assert "\x1b" not in printed

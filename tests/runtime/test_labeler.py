@@ -129,6 +129,8 @@ def test_a_quality_belongs_to_its_own_part(text, expected):
             "LLL opacity, likely pneumonia.",
             [("Lung Opacity", "left", "lower", None, None), ("Pneumonia", "left", "lower", None, None)],
         ),
+        ("Fluid in the left pleural space.", [("Pleural Effusion", "left", None, None, None)]),
+        ("Right apical capping.", [("Pleural Other", "right", "upper", None, None)]),
         ("Severe left ventricular enlargement.", [("Cardiomegaly", None, None, None, "severe")]),
     ],
 )
@@ -206,6 +208,7 @@ def test_a_site_adds_and_overrides_words(tmp_path):
         ('version = 1\nparts.heart.enlarged = ["Big"]', "unknown name 'Big'"),
         ('version = 1\nfindings.Edema = "x"', "findings.Edema"),
         ("version = 2", "version"),
+        (f'version = 1\ncues.denies = ["{"a|b " * 30}"]', "over 10,000 spellings"),
         ("version =", "not TOML"),
     ],
 )
@@ -215,7 +218,8 @@ def test_a_faulty_site_vocabulary_is_refused(tmp_path, content, message):
         Labeler(tmp_path / "site.toml")
 
 
-def test_held_out_reports_agree_with_their_mesh_codes(data):
+@pytest.mark.parametrize("counted", [{"positive"}, {"positive", "uncertain"}], ids=["asserted", "named"])
+def test_held_out_reports_agree_with_their_mesh_codes(data, counted):
     folder = data / "iu-xray"
     held_out = {study.id for study in read_dataset(folder / "annotation.json") if study.split != "train"}
     codes = read_labels(folder / "sections.csv")
@@ -224,7 +228,7 @@ def test_held_out_reports_agree_with_their_mesh_codes(data):
     scores = [
         f1_score(
             [codes[row["id"]][FINDINGS.index(name)] for row in rows],
-            [found.get(name) in ("positive", "uncertain") for found in labels],
+            [found.get(name) in counted for found in labels],
         )
         for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Edema", "Fracture")
     ]

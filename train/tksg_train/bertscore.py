@@ -19,7 +19,10 @@ class BertScore:
             raise TksgError(f"{folder} has no config.json. Give the folder of a transformers model such as BERT.")
         if "t5" in str(folder):  # bert_score takes any such path for a T5 model
             raise TksgError(f"{folder} has 't5' in its path, which bert_score misreads. Rename or move the folder.")
-        config = AutoConfig.from_pretrained(folder)
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        except ValueError as error:
+            raise TksgError(f"{folder} does not hold a model that transformers knows. Use one such as BERT.") from error
         layer = layer or round(0.75 * config.num_hidden_layers)
         if layer > config.num_hidden_layers:
             raise TksgError(f"{folder} has {config.num_hidden_layers} layers. Choose a --bertscore-layer among them.")
@@ -29,7 +32,6 @@ class BertScore:
     def __call__(self, references: Sequence[str], candidates: Sequence[str]) -> Doubles:
         scores = np.zeros(len(references))
         if written := [at for at, candidate in enumerate(candidates) if candidate]:
-            scores[written] = self.scorer.score([candidates[at] for at in written], [references[at] for at in written])[
-                2
-            ]
+            _, _, f1 = self.scorer.score([candidates[at] for at in written], [references[at] for at in written])
+            scores[written] = f1.numpy()
         return scores

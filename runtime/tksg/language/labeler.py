@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
 from tksg.findings import FINDINGS, NO_FINDING
 from tksg.language.labeler_grammar import Mention, State, compares, read_mentions
 from tksg.language.labeler_sentences import Splitter
-from tksg.language.labeler_vocabulary import Vocabulary
+from tksg.language.labeler_vocabulary import Tag, Vocabulary
 
 __all__ = ["Labeler", "Labels", "Mention", "ReportLabeler", "Sentence", "State", "summarise"]
 
@@ -55,17 +56,17 @@ class Labeler:
         self.name = f"built-in with {vocabulary.name}" if vocabulary else "built-in"
         self._vocabulary = Vocabulary(vocabulary)
         self._splitter = Splitter(self._vocabulary.sections)
+        self._read = lru_cache(maxsize=4096)(self._read_tags)  # most sentences share their tags with an earlier one
 
     def sentences(self, text: str) -> list[Sentence]:
         """Without headings, list numbers, and sections that do not describe the film, such as the history."""
-        sentences = []
-        for sentence in self._splitter.sentences(text):
-            tags = self._vocabulary.tags(sentence)
-            mentions = read_mentions(tags, self._vocabulary.described)
-            inside = tuple(mention for mention in mentions if mention.finding in FINDINGS)
-            outside = tuple(mention for mention in mentions if mention.finding not in FINDINGS)
-            sentences.append(Sentence(sentence, inside, compares(tags), outside))
-        return sentences
+        tags = self._vocabulary.tags
+        return [Sentence(sentence, *self._read(tuple(tags(sentence)))) for sentence in self._splitter.sentences(text)]
+
+    def _read_tags(self, tags: tuple[Tag, ...]) -> tuple[tuple[Mention, ...], bool, tuple[Mention, ...]]:
+        mentions = read_mentions(tags, self._vocabulary.described)
+        inside = tuple(mention for mention in mentions if mention.finding in FINDINGS)
+        return inside, compares(tags), tuple(mention for mention in mentions if mention.finding not in FINDINGS)
 
     def label(self, report: str) -> Labels:
         return summarise(self.sentences(report))

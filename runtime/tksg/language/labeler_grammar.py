@@ -183,7 +183,8 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
             elif kind == "denies" and scope:
                 scope, near, listed, finished, either = "negative", [], [], False, False
             elif kind == "keeps" and scope in ("positive", "negative"):
-                scope, kept, either = "positive", kept or scope == "negative" or not near, False
+                kept = kept or scope == "negative" or not near
+                scope, either = "positive", False
             elif kind in ("doubts", "explains"):
                 scope = "uncertain" if kind == "doubts" and scope == "positive" else scope
                 near, listed, either, kept = near if ahead[at] not in NAMED else [], [], False, False

@@ -40,9 +40,8 @@ class Splitter:
         any_case = "|".join(map(re.escape, names))
         capitals = "|".join(re.escape(form(name)) for name in names for form in (str.upper, str.title, str.capitalize))
         # Within a line, only a capital marks a heading: "as on the last study: small effusion" has none.
-        self.heading = re.compile(
-            rf"(?:^|(?<=[.\n]))[ \t]{{0,20}}(?ai:({any_case}))(?: ?:|[ \t\r]{{0,20}}(?=\n))|\b({capitals}) ?:"
-        )
+        opening = rf"(?:^|(?<=[.\n]))[ \t]{{0,20}}+(?=\w)(?ai:({any_case}))(?: ?:|[ \t\r]{{0,20}}(?=\n))"
+        self.heading = re.compile(rf"{opening}|(?=[A-Z])\b({capitals}) ?:")
 
     def sentences(self, text: str) -> Iterator[str]:
         text = text.replace("\xa0", " ")

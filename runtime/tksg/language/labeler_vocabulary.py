@@ -51,7 +51,7 @@ class VocabularyFile(BaseModel, extra="forbid"):
 
 def read_vocabulary(*paths: Path) -> VocabularyFile:
     """Several files each hold tables of their own."""
-    tables = {}
+    tables: dict[str, object] = {}
     try:
         for path in paths:
             tables |= tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -81,6 +81,9 @@ def check_names(path: Path, site: VocabularyFile, base: VocabularyFile) -> None:
     ):
         if unknown := [name for name in used if name not in known]:
             raise TksgError(f"{path}: [{table}] has the unknown name '{unknown[0]}'. Use one of: {', '.join(known)}.")
+    for phrase in (phrase for _, phrases in site.tagged() for phrase in phrases):
+        if prod(1 + slot.count("|") + slot.endswith("?") for slot in phrase.split()) > MOST_SPELLINGS:
+            raise TksgError(f"{path}: the phrase '{phrase}' has over {MOST_SPELLINGS:,} spellings. Split it up.")
 
 
 def spellings(phrase: str, plural: bool) -> Iterator[tuple[str, ...]]:
@@ -90,8 +93,6 @@ def spellings(phrase: str, plural: bool) -> Iterator[tuple[str, ...]]:
         optional = len(slot) > 1 and slot.endswith("?")
         choices = (slot[:-1] if optional else slot).split("|")
         slots.append([(c,) if c.isalpha() or c == "." else tuple(WORD.findall(c)) for c in choices] + [()] * optional)
-    if prod(map(len, slots)) > MOST_SPELLINGS:
-        raise TksgError(f"The vocabulary's phrase '{phrase}' has over {MOST_SPELLINGS:,} spellings. Split it up.")
     for choice in product(*slots):
         if words := sum(choice, ()):
             yield words

@@ -77,13 +77,14 @@ def thumbnails(studies: Sequence[Example]) -> Doubles:
 def nearest(studies: Sequence[Example], dataset: Sequence[Example], system: System) -> System:
     if system.neighbours:
         return of_reports("nearest", studies, system.neighbours, "the training report that the model retrieves first")
-    patients = {study.patient for study in studies}
-    pool = [s for s in dataset if s.split == "train" and s.patient not in patients]
-    if not pool:
-        raise Unavailable("it needs other patients in a train split")
+    pool = [study for study in dataset if study.split == "train"]
     pool = [pool[at] for at in np.random.default_rng(0).permutation(len(pool))[:POOL]]
+    patients = np.array([study.patient for study in pool], str)
+    if any((patients == study.patient).all() for study in studies):
+        raise Unavailable("it needs other patients in a train split")
     try:
-        best = (thumbnails(studies) @ thumbnails(pool).T).argmax(1)
+        pixels = thumbnails(pool)
+        best = [np.where(patients == s.patient, -np.inf, pixels @ thumbnails([s])[0]).argmax() for s in studies]
     except TksgError as error:
         raise Unavailable(f"an image cannot be read: {str(error).rstrip('.')}") from error
     reports = [pool[at].report for at in best]

@@ -45,6 +45,8 @@ def run_bundle(
     for start in range(0, len(studies), BATCH):
         drafts += draft_batch(engine, studies[start : start + BATCH], side, text, screen)
         advance(len(drafts))
+    if all(draft.status == "failed" for draft in drafts):
+        raise TksgError(f"No study could be drafted, so there is nothing to score. {studies[0].id}: {drafts[0].reason}")
 
     predictions, neighbours = [], []
     indexed = {bundle.opaque_id(study.id): study for study in dataset}

@@ -1,13 +1,14 @@
 """Scores a system, its controls and a second system on the same resamples of one split."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from tksg.bundle import file_hash
 from tksg.datasets import read_dataset
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
@@ -17,11 +18,12 @@ from tksg.scores.bootstrap import Doubles, Series, draw_weights, estimate, mean
 from tksg.scores.clinical import Marks, clinical_scores
 from tksg.scores.controls import build_controls
 from tksg.scores.meteor import Meteor
-from tksg.scores.predictions import System, check_same_studies, sha256
+from tksg.scores.predictions import System, check_same_studies
 from tksg.scores.protocols import Protocol, tokenize
 from tksg.scores.results import HEADLINES, Evaluation, Rival, Scored, verdict
 from tksg.scores.text import overlap_scores
 
+MOST_DRAWS = 100_000_000  # studies times resamples, at 8 bytes each
 PairScorer = Callable[[Sequence[str], Sequence[str]], Doubles]  # references, candidates -> one score for each study
 
 
@@ -32,6 +34,7 @@ class Settings:
     built_in: Labeler = field(default_factory=Labeler)  # finds the comparisons, whichever labeler is chosen
     labeler: ReportLabeler | None = None  # in place of the built-in one
     resamples: int = 1000
+    labeler_files: Mapping[str, Path | None] = field(default_factory=dict)  # whose hashes go with the scores
 
 
 @dataclass
@@ -54,6 +57,11 @@ class Evaluator:
         if not self.studies:
             splits = ", ".join(sorted({study.split for study in self.dataset} | {"all"}))
             raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")
+        if len(self.studies) * settings.resamples > MOST_DRAWS:
+            raise TksgError(
+                f"{len(self.studies):,} studies with {settings.resamples:,} resamples are more than {MOST_DRAWS:,} "
+                "draws. Choose fewer --resamples, or a smaller --split."
+            )
         self.ids = [study.id for study in self.studies]
         self.reports = [study.report for study in self.studies]
         training = [study.report for study in self.dataset if study.split == "train"]
@@ -122,15 +130,18 @@ class Evaluator:
                 "These scores do not show that it reads the image: it names findings no better than it "
                 "does from another patient's films."
             )
+        if other and other.name == system.name:
+            other = replace(other, name=f"the other {other.name}")
         compared = rival(other) if other else None
         if compared:
             verdicts.append(verdict(system.name, compared.name, compared.beaten))
         truth, labeler = self.settings.truth, (self.settings.labeler or self.settings.built_in).name
+        files = {"dataset": self.path, "truth": truth, **self.settings.labeler_files}
         return Evaluation(
             **dict(summary(system, ours, each)),
             tksg=version("tksg"),
-            dataset={"name": self.path.name, "sha256": sha256(self.path), "split": self.split}
-            | ({"truth_sha256": sha256(truth)} if truth else {}),
+            dataset={"name": self.path.name, "split": self.split},
+            sha256={name: file_hash(path) for name, path in files.items() if path},
             studies=len(self.studies),
             protocol=self.settings.protocol.name,
             labeler=labeler,
@@ -148,6 +159,8 @@ class Evaluator:
         if empty := [prediction for prediction in system.predictions if not prediction.text]:
             why = f" ({empty[0].study}: {empty[0].reason.rstrip('.')})" if empty[0].reason else ""
             notes.append(f"Scored as empty reports: {listing([prediction.study for prediction in empty])}{why}.")
+        if 0 < (rated := int(np.isfinite(system.probabilities()).any(1).sum())) < len(self.studies):
+            notes.append(f"AUROC and calibration cover only the {rated} studies that have probabilities.")
         if unknown := [name for name, count in self.positives.items() if count is None]:
             notes.append(f"The truth does not cover: {', '.join(unknown)}.")
         return notes

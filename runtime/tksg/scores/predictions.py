@@ -1,18 +1,19 @@
 """A system's reports for the studies of a split: from a file, or drafted by a bundle."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
+from tksg.bundle import file_hash
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.labels import check_ids, listing
 from tksg.private import replacing
+from tksg.records import VERSION
 from tksg.scores.bootstrap import Doubles
 from tksg.tables import read_table
 
@@ -24,11 +25,12 @@ class Probability(BaseModel):
 class Prediction(BaseModel, coerce_numbers_to_str=True):
     """The part of a line of reports.jsonl that is scored."""
 
-    study: str
+    study: Annotated[str, Field(validation_alias=AliasChoices("study", "id"))]
     status: Literal["reported", "refused", "failed"] = "reported"
     reason: str | None = None
     report: str | None
     findings: dict[str, Probability] | None = None
+    version: Annotated[int, Field(le=VERSION)] = VERSION
 
     @property
     def text(self) -> str:
@@ -47,11 +49,6 @@ class System:
         """(studies, 14), NaN where the system gives none."""
         given = [(prediction.status == "reported" and prediction.findings) or {} for prediction in self.predictions]
         return np.array([[row[name].probability if name in row else np.nan for name in FINDINGS] for row in given])
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_same_studies(path: Path, ids: Iterable[str], wanted: Sequence[str], extra_allowed: bool = False) -> None:
@@ -93,7 +90,7 @@ def read_predictions(path: Path, studies: Sequence[str]) -> System:
     check_ids(path, [prediction.study for prediction in predictions])
     by_study = {prediction.study: prediction for prediction in predictions}
     check_same_studies(path, by_study, studies)
-    return System(path.name, [by_study[study] for study in studies], {"predictions_sha256": sha256(path)})
+    return System(path.name, [by_study[study] for study in studies], {"predictions_sha256": file_hash(path)})
 
 
 def write_predictions(path: Path, system: System) -> None:

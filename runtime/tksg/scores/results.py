@@ -38,7 +38,8 @@ class Rival(Scored):
 class Evaluation(Scored):
     version: Literal[1] = 1
     tksg: str
-    dataset: dict[str, str]  # its name, hash and split
+    dataset: dict[str, str]  # its name and split
+    sha256: dict[str, str]  # of the data set, and of the truth table and the labeler's files where they were given
     studies: int
     protocol: str
     labeler: str
