@@ -63,8 +63,8 @@ class Record:
         return [name for name, finding in self.findings.items() if finding.present]
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in vars(self).items() if name != "findings" or value}
-        return json.dumps(fields, default=vars, allow_nan=False)
+        fields = {name: value for name, value in _fields(self).items() if name != "findings" or value}
+        return json.dumps(fields, default=_fields, allow_nan=False)
 
     @classmethod
     def from_json(cls, line: str | bytes) -> Self:
@@ -75,3 +75,8 @@ class Record:
         fields["similar"] = [Similar(**similar) for similar in fields["similar"]]
         fields["model"] = Model(**fields["model"])
         return cls(**fields)
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    """Not `vars`, which leaves a dictionary on each instance and so doubles the memory that a run's records take."""
+    return {name: getattr(instance, name) for name in instance.__dataclass_fields__}
