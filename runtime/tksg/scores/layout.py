@@ -54,10 +54,11 @@ def cell(found: Estimate, score: str = "", sign: str = "") -> Cell:
 
 def heading(result: Evaluation) -> list[str]:
     text = f" ({result.source['text']} text)" if "text" in result.source else ""
+    other = f" Compared with {result.compared.name}." if result.compared else ""
     return [
         f"{result.name}{text} on {result.studies} studies of {result.dataset['name']}, split {result.dataset['split']}",
         f"Protocol: {result.protocol}. Labeler: {result.labeler}. Truth: {result.truth}.",
-        f"95% intervals from {result.resamples} resamples of the patients.",
+        f"95% intervals from {result.resamples} resamples of the patients.{other}",
     ]
 
 
@@ -88,5 +89,5 @@ def tables(result: Evaluation) -> list[Table]:
             for s, label in (OVERLAP | CLINICAL | CONDUCT).items()
             if s in other.differences
         }
-        shown.append(Table(f"Paired with {other.name}", ["system", "other", "difference"], rows))
+        shown.append(Table("Paired comparison", ["system", "other", "difference"], rows))
     return shown
