@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -13,6 +14,13 @@ from tksg.errors import TksgError
 from tksg.tables import read_table
 
 ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d\d")
+ALIASES = {  # without spaces and punctuation
+    "patientid": "patient",
+    "subjectid": "patient",
+    "accessionnumber": "accession",
+    "studydatetime": "study_datetime",
+    "studydate": "study_datetime",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,9 @@ def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
                 f"{path}: the row that begins with {next(filter(None, row.values()), '')[:60]!r} has no "
                 f"{'image' if row['study'] else 'study'}. Fill it in, or delete the row."
             )
-        row["patient"] = row.get("patient") or row.get("patient_id", "")
+        for name, cell in list(row.items()):
+            if (column := ALIASES.get(re.sub(r"[\W_]", "", name))) and not row.get(column):
+                row[column] = cell
         row["split"] = row.get("split", "").lower()
         for column in ("study", "patient", "accession"):
             if ROUNDED_BY_SPREADSHEET.fullmatch(row.get(column, "")):
@@ -115,7 +125,7 @@ class _Places:
         return [
             folder / name
             for folder in self._spellings(path.parent)
-            for name in self._listing(folder).get(path.name.casefold(), [])
+            for name in self._listing(folder).get(_folded(path.name), [])
         ]
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
@@ -123,5 +133,10 @@ class _Places:
             self.listings[folder] = defaultdict(list)
             with suppress(OSError):
                 for path in folder.iterdir():
-                    self.listings[folder][path.name.casefold()].append(path.name)
+                    self.listings[folder][_folded(path.name)].append(path.name)
         return self.listings[folder]
+
+
+def _folded(name: str) -> str:
+    """Windows ignores letter case, and macOS also whether an accent is a character of its own."""
+    return unicodedata.normalize("NFC", name).casefold()

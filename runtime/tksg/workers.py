@@ -22,7 +22,7 @@ from tksg.errors import TksgError
 T = TypeVar("T")
 
 TIMEOUT = 60.0  # seconds for one call
-MAX_WORKERS = 4  # each holds about 100 MiB
+MAX_WORKERS = 3  # each holds up to 150 MiB on a large film, and a run stays under 1 GiB
 ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",

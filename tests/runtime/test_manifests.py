@@ -41,6 +41,24 @@ def test_a_manifest_reads_the_same_however_it_was_saved(folder, text):
     assert images(folder, text) == {"007": ["films/p1/0.png", "films/p1/1.png"], "7": ["films/p2/0.png"]}
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "patient,accession,study_datetime",
+        "Patient ID,Accession Number,Study Datetime",
+        "subject_id,Accession,StudyDate",
+    ],
+)
+def test_optional_columns_go_by_their_usual_names_and_keep_their_text(folder, columns):
+    (entry,) = read_manifest(manifest(folder, f"study,image,{columns}\na,films/p1/0.png,007,0042,01/02/2024\n"))
+    assert (entry.patient, entry.accession, entry.study_datetime) == ("007", "0042", "01/02/2024")
+
+
+def test_a_name_that_macos_stored_with_a_separate_accent_is_found(folder):
+    (folder / "Mu\u0308ller.png").touch()
+    assert images(folder, "study,image\na,M\u00fcller.png\n") == {"a": ["Mu\u0308ller.png"]}
+
+
 def test_a_missing_image_is_never_replaced_by_another_of_the_same_name(folder):
     (folder / "0.png").touch()
     first, second = read_manifest(manifest(folder, "study,image\na,D:\\films\\p9\\0.png\nb,D:\\films\\p2\\0.png\n"))

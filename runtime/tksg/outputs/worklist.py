@@ -32,6 +32,7 @@ def write_worklist(
     page = environment.get_template("worklist.html").generate(
         notice=NOTICE,
         counts={group: counts[group] for group in GROUPS if counts[group]},
+        not_assessed=dict.fromkeys(name for record in records for name in record.not_assessed),
         rows=((r, _group(r), _present(r), _details(r, films(r))) for r in sorted(records, key=urgency)),
         skipped=skipped[:MAX_SKIPPED],
         skipped_count=len(skipped),

@@ -48,7 +48,7 @@ def text(dataset: Dataset, keyword: str) -> str:
 def dimensions(dataset: Dataset) -> tuple[int, int, int]:
     """Rows, columns and frames."""
     if not (dataset.get("Rows") and dataset.get("Columns")):
-        raise UnreadableError("The DICOM header is cut off before the image. Export or copy the file again.")
+        raise UnreadableError("The DICOM file is cut off. Export or copy it again.")
     frames = text(dataset, "NumberOfFrames")
     return dataset.Rows, dataset.Columns, int(frames) if frames.isdecimal() else 1
 

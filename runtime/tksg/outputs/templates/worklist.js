@@ -86,7 +86,8 @@ function body(details) {
   add("Model", make("p", {}, details.model));
   if (details.keywords.length) {
     section.append(make("details", { className: "keywords" },
-      make("summary", {}, "Keywords that guided the wording (not findings)"), details.keywords.join(", ")));
+      make("summary", {}, "Keywords that guided the wording (not findings)"),
+      make("p", {}, details.keywords.join(", "))));
   }
   return make("div", { className: "body" }, ...figures, section);
 }
