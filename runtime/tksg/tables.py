@@ -1,5 +1,6 @@
 """The one reader of the tables that users hand in, and the one writer of those they get."""
 
+import codecs
 import csv
 import io
 import re
@@ -52,13 +53,15 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """A CSV file in which no cell is a formula. None is an empty cell; `read_table` gives the same text back."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow(header)
-    writer.writerows(map(_inert, row) for row in rows)
-    text = buffer.getvalue()
+    content = io.BytesIO()
+    with io.TextIOWrapper(content, "utf-8", "backslashreplace", newline="") as text:
+        writer = csv.writer(text)
+        writer.writerow(header)
+        writer.writerows(map(_inert, row) for row in rows)
+        text.flush()
+        table = content.getvalue()
     with replacing(path) as file:  # Excel needs the byte-order mark for anything beyond ASCII
-        file.write(text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace"))
+        file.writelines((b"" if table.isascii() else codecs.BOM_UTF8, table))
 
 
 def _inert(cell: object) -> object:

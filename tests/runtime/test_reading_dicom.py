@@ -126,6 +126,13 @@ def test_other_encoders_give_the_same_picture(syntax, encode, tmp_path):
     assert difference(write_dicom(tmp_path / "f", samples, syntax=syntax, frame=encode(samples)), large) < 0.01
 
 
+def test_jpeg_xl_gives_the_same_picture(tmp_path):
+    frame = imagecodecs.jpegxl_encode(TWELVE, lossless=True, bitspersample=12)
+    path = write_dicom(tmp_path / "f", TWELVE, syntax=uid.HTJ2KLossless, frame=frame)  # pydicom cannot write JPEG XL
+    path.write_bytes(path.read_bytes().replace(uid.HTJ2KLossless.encode(), b"1.2.840.10008.1.2.4.110"))
+    assert difference(path, FILM) < 0.01
+
+
 @pytest.mark.parametrize("shape", [None, "INVERSE"])
 def test_monochrome1_is_inverted_once_after_its_window(shape, tmp_path):
     twin = write_dicom(tmp_path / "2", TWELVE, WindowCenter=1500, WindowWidth=2000)

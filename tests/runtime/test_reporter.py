@@ -129,6 +129,22 @@ def test_an_unreadable_file_fails_its_study_and_no_other(reporter, tmp_path):
     assert (good.status, text.status) == ("reported", "failed")
 
 
+def test_a_folder_that_cannot_be_listed_is_a_failure_and_not_a_silence(reporter, tmp_path, monkeypatch):
+    write_png(tmp_path / "closed/a.png")
+    scandir = os.scandir
+
+    def guarded(folder):  # permissions would not stop root
+        if folder.endswith("closed"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", guarded)
+        (record,) = reporter.report(tmp_path)
+    assert (record.study, record.status) == ("closed", "failed")
+    assert "Permission denied" in record.reason
+
+
 def test_an_instance_that_was_exported_twice_counts_once(reporter, tmp_path):
     write_dicom(tmp_path / "a")
     write_dicom(tmp_path / "b", syntax=uid.ImplicitVRLittleEndian)
