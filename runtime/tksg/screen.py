@@ -1,42 +1,137 @@
-"""The chest check: whether a picture is an upright chest film, which view it is, and which of a study's are used."""
+"""The chest check: whether a picture is an upright chest film, which view it is, and which of a study's are used.
+
+Two heads vote on the `Kind` of a picture: a small network on its outline, and a linear one on the trunk's features.
+The distance from known chest films is the backstop for pictures unlike anything that the heads have seen.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tksg.drafts import View
+from tksg.errors import TksgError
+from tksg.outline import MIRROR, outline, resized
 from tksg.pixels import Floats
 
-NOT_CHEST = "The image does not look like a chest X-ray."
+FORMAT = 1  # of the arrays, and of the outline that they are fitted to
+VIEWS: tuple[View, View] = ("frontal", "lateral")
+MIRROR_ODDS = -1  # log odds from which a film is flagged: a needless flag costs less than a wrong side
+FAULT_ODDS = 2  # log odds against "no chest" from which a refusal names the fault
+
+
+class Kind(IntEnum):
+    FRONTAL = 0
+    MIRRORED = 1
+    LATERAL = 2
+    UPSIDE_DOWN = 3
+    SIDEWAYS = 4
+    NEGATIVE = 5
+    OTHER = 6
+
+
+BLANK = "The image is blank."
+NOISE = "The image shows only noise."
+PROBLEMS = {
+    Kind.UPSIDE_DOWN: "The film looks upside down. Turn it upright and export it again.",
+    Kind.SIDEWAYS: "The film looks turned sideways. Turn it upright and export it again.",
+    Kind.NEGATIVE: "The film looks like a negative, with dark bones. Export it again with the bones bright.",
+    Kind.OTHER: "The image does not look like a chest X-ray.",
+}
+AS_IN_A_MIRROR = [Kind.MIRRORED, Kind.FRONTAL, *list(Kind)[2:]]
 
 
 @dataclass(frozen=True)
 class Verdict:
     view: View | None  # None where there is a problem
     problem: str | None = None  # why the picture cannot be read, in a sentence
-    mirrored: bool = False  # a frontal film with the heart on the patient's right: flipped, or dextrocardia
+    mirrored: bool = False  # a frontal film whose heart may be on the patient's right: flipped, or dextrocardia
 
 
-KINDS = (
-    Verdict("frontal"),
-    Verdict("frontal", mirrored=True),
-    Verdict("lateral"),
-    Verdict(None, NOT_CHEST),
-)
+@dataclass(frozen=True)
+class Evidence:
+    view: int  # in VIEWS: the likelier one, if this is a chest film
+    odds: float  # log odds of an upright chest film
+    distance: float  # from the known films of that view; about 1 for one of them
+    mirror_odds: float
+    fault: Kind  # the likeliest reason, if it is refused
+
+
+def pooled(features: Floats) -> Floats:
+    """(patches, width) -> (width,), of length 1."""
+    mean = features.mean(0, dtype=np.float32)
+    return cast(Floats, mean / (np.linalg.norm(mean) + 1e-6))
+
+
+@dataclass(frozen=True)
+class Heads:
+    outline_hidden: Floats  # (outline + 1, hidden). In each layer, the last row is the bias
+    outline_output: Floats  # (hidden + 1, kinds)
+    trunk_output: Floats  # (width + 1, kinds)
+    centres: Floats  # (views, width): the mean of the pooled features
+    axes: Floats  # (views, components, width): their principal axes
+    deviations: Floats  # (views, components + 1): along each axis, then along any other
+
+    def weigh(self, shape: Floats, summary: Floats) -> Evidence:
+        """`shape` is a picture's `outline`, and `summary` its `pooled` features."""
+        hidden = np.maximum(_layer(np.stack([shape, shape[MIRROR]]), self.outline_hidden), 0)
+        seen, reflected = _layer(hidden, self.outline_output)
+        layout = (seen + reflected[AS_IN_A_MIRROR]) / 2  # so a film and its mirror image never both pass unflagged
+        votes = layout / 2 + _layer(summary, self.trunk_output)  # the network is the more overconfident
+        chest, refused = votes[: Kind.UPSIDE_DOWN], votes[Kind.UPSIDE_DOWN :]
+        view = int(chest.argmax() == Kind.LATERAL)
+
+        offset = summary - self.centres[view]
+        along = self.axes[view] @ offset
+        spans = np.append(along, np.linalg.norm(offset - along @ self.axes[view])) / self.deviations[view]
+        return Evidence(
+            view,
+            odds=float(np.logaddexp.reduce(chest) - np.logaddexp.reduce(refused)),
+            distance=float(np.linalg.norm(spans) / np.sqrt(len(summary))),
+            mirror_odds=float(layout[Kind.MIRRORED] - layout[Kind.FRONTAL]),
+            fault=_fault(votes),
+        )
+
+
+def _layer(inputs: Floats, weights: Floats) -> Floats:
+    return inputs @ weights[:-1] + weights[-1]
+
+
+def _fault(votes: Floats) -> Kind:
+    best = Kind(int(votes.argmax()))
+    return best if best in PROBLEMS and votes[best] > votes[Kind.OTHER] + FAULT_ODDS else Kind.OTHER
 
 
 class Screen:
+    """`arrays` are the fields of `Heads`, with `format` and, for each view, `least_odds` and `most_distance`."""
+
     def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        self._arrays = {name: array.astype(np.float32) for name, array in arrays.items()}
+        if not np.array_equal(arrays.get("format", ()), [FORMAT]):
+            raise TksgError("The bundle's chest check is of another version of tksg. Refit it with tksg calibrate.")
+        self._heads = Heads(*(arrays[field.name].astype(np.float32) for field in fields(Heads)))
+        self._least_odds, self._most_distance = arrays["least_odds"], arrays["most_distance"]
 
     def judge(self, picture: Floats, features: Floats) -> Verdict:
         """`picture` is (side, side) in [0, 1]; `features` (patches, width) is the trunk's output for it."""
-        if picture.std() < 1 / 255:
-            return Verdict(None, "The image is blank.")
-        return KINDS[int(np.argmax(features.mean(0) @ self._arrays["weights"] + self._arrays["bias"]))]
+        if problem := emptiness(picture):
+            return Verdict(None, problem)
+        found = self._heads.weigh(outline(picture), pooled(features))
+        if not (found.odds >= self._least_odds[found.view] and found.distance <= self._most_distance[found.view]):
+            return Verdict(None, PROBLEMS[found.fault])
+        view = VIEWS[found.view]
+        return Verdict(view, mirrored=view == "frontal" and found.mirror_odds > MIRROR_ODDS)
+
+
+def emptiness(picture: Floats) -> str | None:
+    """The problem of a picture that shows nothing at all."""
+    deviation = picture.std()
+    if deviation < 1 / 255:
+        return BLANK
+    # Averaging 8 x 8 pixels leaves an eighth of white noise, and nearly all of a film.
+    return NOISE if resized(picture, len(picture) // 8).std() < deviation / 5 else None
 
 
 def choose(verdicts: Sequence[Verdict]) -> list[int]:
