@@ -93,3 +93,9 @@ def test_a_jpeg_of_the_models_size_is_not_resampled(tmp_path):
 def test_a_large_film_gives_the_picture_of_a_small_one(kind, tmp_path):
     Image.fromarray(stored(film(0, 2021, 1843), 8)).save(tmp_path / "f", kind, compress_level=1)
     assert np.abs(read_picture(tmp_path / "f", 64) - squashed(FILM)).mean() < 0.01
+
+
+def test_shrinking_eight_bits_adds_no_rounding_noise(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (512, 512), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "f.png")
+    assert np.abs(255 * read_picture(tmp_path / "f.png", 64) - squashed(noise)).max() < 0.01

@@ -25,9 +25,12 @@ def shrink(samples: Samples, side: int) -> Floats:
     samples = samples[:, columns // 2 : samples.shape[1] - (columns + 1) // 2]
     if samples.dtype not in (np.uint8, np.uint16, np.int16):
         samples = samples.astype(np.float32)
+    gain = 256 if samples.dtype == np.uint8 and samples.ndim == 2 and levels else 1
+    if gain > 1:  # rounding each average to 8 bits moves the model's probabilities
+        samples = np.multiply(samples, gain, dtype=np.uint16)
     for _ in range(levels):
         samples = cv2.resize(samples, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    small = samples.astype(np.float32)
+    small = samples.astype(np.float32) / np.float32(gain)
     return small if small.ndim == 2 else small[..., :3] @ LUMA
 
 
