@@ -4,7 +4,11 @@ import sys
 
 import typer
 
-from tksg.errors import TksgError
+from tksg.errors import TksgError, printable
+from tksg_cli.evaluate import evaluate
+from tksg_cli.label import label
+from tksg_cli.report import demo, report
+from tksg_cli.train import train
 
 app = typer.Typer(
     help="Draft radiology reports from chest X-rays, offline. For research and evaluation only; not a medical device.",
@@ -12,11 +16,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # a traceback with local variables could show patient data
 )
+app.command()(report)
+app.command()(demo)
+app.command()(label)
+app.command()(evaluate)
+app.command()(train)
 
 
 def main() -> None:
     try:
         app()
     except (TksgError, OSError) as error:
-        typer.echo(f"tksg: {error}", err=True)
+        typer.echo("\n".join(map(printable, f"tksg: {error}".split("\n"))), err=True)
         sys.exit(2)

@@ -65,18 +65,17 @@ class WindowAttention(nn.Module):
         self.register_buffer("regions", regions, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        images, tokens, width = x.shape
-        windows = tokens // self.area
         bias = self.relative_position_bias_table.index_select(0, self.offsets).T.reshape(1, -1, self.area, self.area)
-        if self.regions is None:
-            bias = bias.expand(windows, -1, -1, -1)
-        else:  # a shifted window may hold tokens from opposite edges, which must not meet
+        if self.regions is not None:  # a shifted window may hold tokens from opposite edges, which must not meet
             bias = torch.where(self.regions[:, None, :, None] == self.regions[:, None, None, :], bias, bias - 100)
-        # Windows join the head axis, so that one bias serves any number of images.
-        qkv = self.qkv(x).view(-1, self.area, 3, self.heads, width // self.heads).permute(2, 0, 3, 1, 4)
-        q, k, v = qkv.reshape(3 * images, windows * self.heads, self.area, -1).chunk(3)
-        y = scaled_dot_product_attention(q, k, v, bias.reshape(1, -1, self.area, self.area))
-        y = self.proj(y.reshape(images * windows, self.heads, self.area, -1).transpose(1, 2).reshape(x.shape))
+            bias = bias.repeat(x.shape[0], 1, 1, 1)
+        q, k, v = self.qkv(x).view(-1, self.area, 3 * x.shape[2]).chunk(3, 2)  # each (windows, area, width)
+        if torch.onnx.is_in_onnx_export():  # ONNX's operator splits the heads itself, which saves two copies
+            y = torch.onnx.ops.attention(q, k, v, bias, q_num_heads=self.heads, kv_num_heads=self.heads)[0]
+        else:
+            q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
+            y = scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
+        y = self.proj(y.reshape(x.shape))
         return y
 
 

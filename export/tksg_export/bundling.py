@@ -1,0 +1,83 @@
+"""From a training run to a float16 bundle."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.numpy import save
+
+from tksg.bundle import INDEX, SELF_TEST, STUDIES, WEIGHTS, Arrays, Bundle, Manifest, hashed_id
+from tksg.datasets import Example
+from tksg.errors import TksgError
+from tksg.index import build_index
+from tksg.language.tokenizer import Vocabulary
+from tksg.pixels import Preprocessing
+from tksg.selftest import answers
+from tksg_export.graphs import export_graphs
+from tksg_train.model import Tksg
+from tksg_train.runs import Run
+from tksg_train.stages import EagerWorkspace
+
+
+def stored_weights(model: Tksg) -> Arrays:
+    """Rounds the model's matrices to float16 in place, so that all that follows sees what the bundle will hold."""
+    weights = {}
+    for name, tensor in model.state_dict().items():
+        stored = tensor.half() if tensor.dim() > 1 else tensor
+        if not stored.isfinite().all():
+            raise TksgError(f"The checkpoint's {name} does not fit in float16. Its training has diverged.")
+        tensor.copy_(stored)
+        weights[name] = stored.contiguous().numpy()
+    return weights
+
+
+def index_files(model: Tksg, manifest: Manifest, studies: Sequence[Example]) -> dict[str, bytes]:
+    vocabulary = Vocabulary(manifest.vocabulary)
+    embeddings = model.retriever.embed([vocabulary.encode(study.report) for study in studies]).numpy()
+    distinct, nodes = np.unique(embeddings.round(6), axis=0, return_inverse=True)
+    order = np.argsort(nodes, kind="stable")
+    table = {
+        "ids": np.array([hashed_id(manifest.salt, study.id) for study in studies], np.uint64)[order],
+        "patients": np.array([hashed_id(manifest.salt, study.patient) for study in studies], np.uint64)[order],
+        "nodes": nodes[order].astype(np.int32),
+    }
+    return {INDEX: build_index(distinct), STUDIES: save(table)}
+
+
+@torch.no_grad()
+def write_bundle(
+    folder: Path,
+    run: Run,
+    model: Tksg,
+    studies: Sequence[Example],
+    data: str,
+    licence: str,
+    advance: Callable[[int, int], None],
+) -> Bundle:
+    """`studies` are the train split. The bundle has no operating points and no chest check yet."""
+    weights = stored_weights(model)
+    trunk = hashlib.sha256(save({name: values for name, values in weights.items() if name.startswith("trunk.")}))
+    sizes = asdict(run.config.model)
+    sizes["trunk"]["pretrained"] = Path(sizes["trunk"]["pretrained"]).name  # never a path of this machine
+    manifest = Manifest(
+        name=folder.name,
+        precision="float16",
+        model=sizes,
+        trunk=trunk.hexdigest(),
+        preprocessing=Preprocessing(side=model.trunk.side),
+        search=run.config.search,
+        vocabulary=run.vocabulary,
+        concepts=run.concepts,
+        salt=run.fingerprint[:32],
+        data=data,
+        licence=licence,
+    )
+    known = answers(EagerWorkspace(model, manifest.search), manifest)
+    files = {WEIGHTS: save(weights), SELF_TEST: save(known), **index_files(model, manifest, studies)}
+    for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
+        files[name] = graph
+        advance(done, 4)
+    return Bundle.write(folder, manifest, files)

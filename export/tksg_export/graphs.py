@@ -1,0 +1,93 @@
+"""The stages as ONNX graphs that hold no weights."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxscript.optimizer
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript import opset18 as op
+
+from tksg.search import SearchConfig, start_state
+from tksg_train.model import Tksg
+from tksg_train.stages import Encode, Guide, Stage, Step, Tensors
+
+OPSET, IR_VERSION = 24, 11  # TensorScatter needs opset 24; ONNX Runtime takes IR 13 at most
+ROWS = 2  # torch.export would fix an axis of length 1
+
+
+def _linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    """One form for every linear layer, which `tksg.backends.graphs` finds again."""
+    product = op.MatMul(x, op.Transpose(weight, perm=[1, 0]))
+    return product if bias is None else op.Add(product, bias)
+
+
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    """Ours are never negative, so integer division will do."""
+    return op.Div(dividend, divisor)
+
+
+TRANSLATIONS: dict[Any, Any] = {torch.ops.aten.linear.default: _linear, torch.ops.aten.floor_divide.default: _quotient}
+
+
+def export_stage(stage: Stage, inputs: Tensors, growing: bool = False) -> bytes:
+    """The first axis of every input is free and, if `growing`, so is the cache's length."""
+    free = torch.export.Dim.DYNAMIC
+    shapes = {name: {0: free} | ({2: free} if growing and name.startswith("cache_") else {}) for name in inputs}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            stage.eval(),
+            (dict(inputs), {}),
+            input_names=list(inputs),
+            output_names=list(stage({name: value.clone() for name, value in inputs.items()})),
+            dynamic_shapes=(shapes,),
+            opset_version=OPSET,
+            custom_translation_table=TRANSLATIONS,
+            optimize=False,  # it would fold the weights into nameless constants
+            verbose=False,
+        )
+    assert program
+    model, weights = program.model, stage.state_dict()
+    for name, value in list(model.graph.initializers.items()):
+        if name in weights:
+            del model.graph.initializers[name]
+            value.const_value = None
+            if value.uses():
+                value.name = name.removeprefix("model.")
+                model.graph.inputs.append(value)
+    onnxscript.optimizer.optimize(model)
+    for value in (*model.graph.inputs[: len(inputs)], *model.graph.outputs):
+        assert value.shape
+        later = "cached" if value.is_graph_input() else "next_cached"
+        value.shape = ir.Shape(["rows", *(d if isinstance(d, int) else later for d in value.shape[1:])])
+    ClearMetadataAndDocStringPass()(model)  # stack traces, with the paths of the exporting machine
+    model.ir_version = IR_VERSION
+    proto = ir.to_proto(model)
+    del proto.graph.value_info[:]
+    for entry in (*proto.graph.input, *proto.graph.output, *proto.graph.initializer):
+        del entry.metadata_props[:]
+    return bytes(proto.SerializeToString())
+
+
+@torch.no_grad()
+def export_graphs(model: Tksg, search: SearchConfig) -> Iterator[tuple[str, bytes]]:
+    """File names and contents. `step` has a growing cache, for the CPU; `step-fixed` is for a GPU."""
+    pixels = {"pixels": torch.zeros(ROWS, model.trunk.side, model.trunk.side)}
+    yield "encode.onnx", export_stage(Encode(model), pixels)
+    encoded = Encode(model)(pixels)
+    views = {"views": encoded["features"].repeat(1, 2, 1), "retrieved": encoded["query"]}
+    yield "guide.onnx", export_stage(Guide(model), views)
+
+    guidance = {n: v.contiguous() for n, v in Guide(model)(views).items() if n not in ("evidence", "keywords")}
+    allowed = np.ones((ROWS, model.generator.word.num_embeddings), bool)
+    state = guidance | {name: torch.from_numpy(array) for name, array in start_state(search, allowed).items()}
+    fixed = Step(model, search, fixed=True)
+    cache = fixed.empty_cache(ROWS)
+    yield "step-fixed.onnx", export_stage(fixed, {**state, **cache})
+    begun = {name: rows[:, :, : 2 * search.beams].contiguous() for name, rows in cache.items()}
+    yield "step.onnx", export_stage(Step(model, search), state | begun, growing=True)

@@ -1,0 +1,33 @@
+"""Beam search the slow and obvious way, with no cache and no batch: the reference that an export must match."""
+
+import torch
+from torch import Tensor
+
+from tksg.language.tokenizer import END, START, STOP
+from tksg.search import SearchConfig
+from tksg_train.model import Guidance, Tksg
+
+
+@torch.no_grad()
+def plain_search(model: Tksg, guidance: Guidance, config: SearchConfig, allowed: Tensor) -> list[int]:
+    """One study's best text, without START and END."""
+    live: list[tuple[float, list[int]]] = [(0.0, [START])]
+    finished: list[tuple[float, list[int]]] = []
+    for length in range(1, config.max_tokens + 1):
+        memory = [(k.expand(len(live), -1, -1, -1), v.expand(len(live), -1, -1, -1)) for k, v in guidance.memory]
+        logits = model.generator.read(torch.tensor([words for _, words in live]), guidance.topic, memory)[:, -1]
+        candidates = []
+        for (score, words), gains in zip(live, logits.log_softmax(1), strict=True):
+            gains[~allowed] = -torch.inf
+            if words[-1] != STOP:
+                gains[END] = -torch.inf
+            for gain, word in zip(*(part.tolist() for part in gains.topk(config.beams + 1)), strict=True):
+                candidates.append((score + gain, [*words, word]))
+        candidates.sort(reverse=True)
+        divisor = length**config.length_penalty
+        finished += [(score / divisor, words) for score, words in candidates[: config.beams] if words[-1] == END]
+        finished.sort(reverse=True)
+        live = [(score, words) for score, words in candidates if words[-1] != END][: config.beams]
+        if len(finished) >= config.beams and finished[config.beams - 1][0] >= live[0][0] / divisor:
+            break
+    return [word for word in (finished or live)[0][1] if word > END]

@@ -1,0 +1,36 @@
+"""What a back end compiles from a bundle, kept for the next start."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from platformdirs import user_cache_path
+
+from tksg.bundle import file_hash
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TKSG_CACHE") or user_cache_path("tksg", appauthor=False))
+
+
+@contextmanager
+def compiled(label: str, key: object, build: Callable[[Path], object], folder: Path | None = None) -> Iterator[Path]:
+    """The file that `build` writes for this key. A file's name ends in its checksum, so a damaged one is built again.
+
+    Where the cache cannot be written, the file lasts for the block only.
+    """
+    folder = folder or cache_folder()
+    stem = f"{label}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:16]}"
+    for path in folder.glob(f"{stem}-*"):
+        if path.name == f"{stem}-{file_hash(path)[:16]}":
+            yield path
+            return
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    writable = os.access(folder, os.W_OK) and folder.is_dir()
+    with TemporaryDirectory(dir=folder if writable else None, prefix=".building-") as scratch:
+        build(built := Path(scratch) / label)
+        yield built.replace((folder if writable else built.parent) / f"{stem}-{file_hash(built)[:16]}")

@@ -1,0 +1,29 @@
+"""The CPU's form of a bundle's graphs."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper
+
+from tksg.backends.graphs import Constant, Int8Linear, bind
+from tksg.bundle import Bundle
+
+
+def integer_product(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
+    """Inputs become uint8 at a fixed scale, so a row's result cannot depend on the rows beside it."""
+    low, high = min(layer.low, 0), max(layer.high, 1e-6)
+    step = (high - low) / 255
+    scale, zero = constant(np.array(step, np.float32)), constant(np.array(round(-low / step), np.uint8))
+    codes, bias = f"{layer.target}:codes", [] if layer.bias is None else ["", constant(layer.bias)]
+    operands = [codes, constant(layer.weight), scale, constant(layer.scale), zero, *bias]
+    return [
+        helper.make_node("QuantizeLinear", [layer.source, scale, zero], [codes]),
+        helper.make_node("MatMulIntegerToFloat", operands, [layer.target], domain="com.microsoft"),
+    ]
+
+
+def write_graph(bundle: Bundle, name: str, path: Path) -> None:
+    model = bind(bundle, name, integer_product)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, path, "protobuf")

@@ -1,0 +1,115 @@
+"""From a study's pictures to its draft."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from tksg.backends.choice import choose_backend
+from tksg.bundle import SCREEN, Bundle
+from tksg.decisions import decide, probabilities
+from tksg.drafts import Case, Draft, Look, Text
+from tksg.findings import FINDINGS, NO_FINDING
+from tksg.inference import Answer, Encoded, Inference, Request
+from tksg.language.checking import checked_text, impression
+from tksg.language.labeler import Labeler
+from tksg.language.tokenizer import STOP
+from tksg.pixels import Floats
+from tksg.screen import Screen, Verdict, choose, refusal
+
+NOT_FINITE = "The model's outputs for this study were not finite numbers. Try --backend cpu."
+MIRRORED = "The frontal film may be mirrored, or show dextrocardia. It was not flipped, and the draft names no side."
+CUT_OFF = "The decoder reached its length limit, and its unfinished sentence was dropped."
+UNCHECKED = "This is the decoder's raw text. It was not checked against the findings, and may contradict them."
+OUTSIDE = "Anything outside the 14 CheXpert findings"
+_SIDE = re.compile(r"\b(left|right|dextro|levo|laevo|lingul|rul\b|rml\b|rll\b|lul\b|lll\b)", re.IGNORECASE)
+
+
+@dataclass
+class _Seen:
+    """A case between the trunk and the decoder."""
+
+    encoded: list[Encoded]
+    verdicts: list[Verdict] = field(default_factory=list)
+    used: list[int] = field(default_factory=list)
+
+    @property
+    def mirrored(self) -> bool:
+        return any(verdict.mirrored for verdict in self.verdicts)
+
+
+class Engine:
+    """Takes one call at a time."""
+
+    def __init__(self, bundle: Bundle, backend: str = "auto") -> None:
+        choice = choose_backend(bundle, backend)
+        self.bundle, self.backend_name, self.backend_note = bundle, choice.name, choice.note
+        self.inference = Inference(bundle, choice.backend)
+        self.screen = Screen(bundle.arrays(SCREEN))
+        self.labeler = Labeler()
+        self.points = bundle.manifest.operating_points
+        self.not_assessed = [name for name in FINDINGS if name not in self.points and name != NO_FINDING] + [OUTSIDE]
+        self._sides = [token for token, word in enumerate(bundle.manifest.vocabulary) if _SIDE.search(word)]
+
+    @property
+    def batch_size(self) -> int:
+        return self.inference.backend.lanes * self.inference.backend.study_rows
+
+    def encode(self, pictures: Sequence[Floats]) -> Floats:
+        """The trunk's features, (pictures, patches, features)."""
+        return self.inference.features(pictures)
+
+    def draft(self, cases: Sequence[Case], text: Text = "checked", screen: bool = True) -> list[Draft]:
+        """Without `screen`, nothing is refused and each study's first two pictures are read, as the papers do."""
+        encoded = iter(self.inference.encode([picture for case in cases for picture in case.pictures]))
+        seen = [self._see(case, list(islice(encoded, len(case.pictures))), screen) for case in cases]
+        requests = [
+            Request([study.encoded[i] for i in study.used], case.patient, banned=self._sides * study.mirrored)
+            for case, study in zip(cases, seen, strict=True)
+            if study.used
+        ]
+        answers = iter(self.inference.answer(requests))
+        return [self._write(study, next(answers) if study.used else None, text) for study in seen]
+
+    def _see(self, case: Case, encoded: list[Encoded], screen: bool) -> _Seen:
+        if not all(image.finite for image in encoded):
+            return _Seen(encoded)
+        if not screen:
+            return _Seen(encoded, [Verdict(None)] * len(encoded), list(range(len(encoded)))[:2])
+        verdicts = [self.screen.judge(p, image.features) for p, image in zip(case.pictures, encoded, strict=True)]
+        return _Seen(encoded, verdicts, choose(verdicts))
+
+    def _write(self, study: _Seen, answer: Answer | None, text: Text) -> Draft:
+        finite = answer is None or (np.isfinite(answer.evidence).all() and math.isfinite(answer.hypothesis.score))
+        if not (finite and study.verdicts):
+            return Draft("failed", [Look(None, False)] * len(study.encoded), NOT_FINITE)
+        looks = [Look(verdict.view, False, verdict.problem) for verdict in study.verdicts]
+        if answer is None:
+            return Draft("refused", looks, refusal(study.verdicts))
+
+        side = math.isqrt(len(answer.evidence) // 2)
+        for index, maps in zip(study.used, answer.evidence.reshape(2, side, side, -1), strict=False):
+            heat = {name: maps[..., FINDINGS.index(name)] for name in self.points}
+            looks[index] = replace(looks[index], used=True, heat=heat)
+        tokens = list(answer.hypothesis.tokens)
+        while tokens and tokens[-1] != STOP:  # half a sentence can say the opposite of the whole
+            tokens.pop()
+        raw = self.inference.vocabulary.decode(tokens)
+        findings = decide(probabilities(answer.evidence), self.points)
+        decisions = {name: findings[name].present for name in self.points}
+        flags = {MIRRORED: study.mirrored, CUT_OFF: answer.hypothesis.cut_off, UNCHECKED: text == "raw"}
+        return Draft(
+            "reported",
+            looks,
+            report=raw if text == "raw" else checked_text(raw, decisions, self.labeler),
+            impression=impression(decisions),
+            triage="abnormal" if findings[NO_FINDING].present is False else "review",
+            findings=findings,
+            not_assessed=list(self.not_assessed),
+            keywords=answer.keywords,
+            similar=answer.similar,
+            flags=[flag for flag, raised in flags.items() if raised],
+        )

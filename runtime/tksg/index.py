@@ -1,0 +1,47 @@
+"""The HNSW index of the training reports' embeddings."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import hnswlib
+import numpy as np
+
+from tksg.bundle import INDEX, Bundle, hashed_id
+from tksg.drafts import Similar
+from tksg.pixels import Floats
+
+LINKS, BUILD_EFFORT, SEARCH_EFFORT = 16, 200, 200  # hnswlib's M, ef_construction and ef
+
+
+def build_index(embeddings: Floats) -> bytes:
+    index = hnswlib.Index("ip", embeddings.shape[1])
+    index.init_index(len(embeddings), M=LINKS, ef_construction=BUILD_EFFORT, random_seed=0)
+    index.add_items(embeddings, num_threads=1)  # one thread gives the same graph every time
+    with TemporaryDirectory() as folder:
+        index.save_index(str(Path(folder) / INDEX))
+        return (Path(folder) / INDEX).read_bytes()
+
+
+class ReportIndex:
+    """Reports with one embedding share one node: hundreds of copies of a stock normal report would trap the search."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.count: int = bundle.manifest.model["retrieved"]
+        self.salt, self.ids, self.patients = bundle.manifest.salt, bundle.studies["ids"], bundle.studies["patients"]
+        self.nodes = bundle.studies["nodes"]  # sorted
+        self.index = hnswlib.Index("ip", bundle.manifest.model["embedding"])
+        self.index.load_index(str(bundle.path(INDEX)))
+        self.index.set_ef(max(SEARCH_EFFORT, self.count))  # it is not saved with the index
+
+    def retrieve(self, query: Floats, patient: str | None) -> tuple[Floats, list[Similar]]:
+        """Equation 4: the mean embedding of the N_R nearest reports of other patients, and which those are."""
+        query = query.reshape(self.index.dim) / max(np.linalg.norm(query), 1e-12)  # another width corrupts the heap
+        own = self.patients == hashed_id(self.salt, patient) if patient else np.zeros(len(self.ids), bool)
+        wanted = min(self.count + int(own.sum()), self.index.element_count)
+        (nodes,), (distances,) = self.index.knn_query(query, wanted, num_threads=1)
+        starts, ends = (np.searchsorted(self.nodes, nodes.astype(self.nodes.dtype), side) for side in ("left", "right"))
+        rows = np.concatenate([np.arange(start, end) for start, end in zip(starts, ends, strict=True)])
+        chosen = np.flatnonzero(~own[rows])[: self.count]
+        rows, scores = rows[chosen], 1 - np.repeat(distances, ends - starts)[chosen]
+        similar = [Similar(f"{i:016x}", round(s, 4)) for i, s in zip(self.ids[rows], scores.tolist(), strict=True)]
+        return self.index.get_items(self.nodes[rows]).mean(0), similar

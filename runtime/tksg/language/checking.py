@@ -1,0 +1,68 @@
+"""The default draft: only what the detectors back, in the decoder's words where those say no more than that."""
+
+from collections.abc import Mapping
+
+from tksg.language.labeler import Labeler, Sentence
+
+Decisions = Mapping[str, bool | None]  # assessed finding -> present, absent or indeterminate
+
+# finding -> its name in a sentence, the plain sentence that asserts it, and the one that denies it
+WORDING = {
+    "Enlarged Cardiomediastinum": ("mediastinal widening", "The mediastinum is widened.", "No mediastinal widening."),
+    "Cardiomegaly": ("cardiomegaly", "The heart is enlarged.", "The heart is not enlarged."),
+    "Lung Opacity": ("lung opacity", "There is lung opacity.", "No lung opacity."),
+    "Lung Lesion": ("lung nodule or mass", "There is a lung nodule or mass.", "No lung nodule or mass."),
+    "Edema": ("pulmonary edema", "There is pulmonary edema.", "No pulmonary edema."),
+    "Consolidation": ("consolidation", "There is consolidation.", "No consolidation."),
+    "Pneumonia": ("pneumonia", "There are signs of pneumonia.", "No signs of pneumonia."),
+    "Atelectasis": ("atelectasis", "There is atelectasis.", "No atelectasis."),
+    "Pneumothorax": ("pneumothorax", "There is a pneumothorax.", "No pneumothorax."),
+    "Pleural Effusion": ("pleural effusion", "There is a pleural effusion.", "No pleural effusion."),
+    "Pleural Other": ("pleural thickening", "There is pleural thickening.", "No pleural thickening."),
+    "Fracture": ("fracture", "There is a fracture.", "No fracture."),
+    "Support Devices": ("support device", "A support device is present.", "No support device."),
+}
+NOTHING_ASSESSED = "This model is not validated for any finding."
+STATES = {True: "positive", False: "negative", None: None}
+
+
+def backed(sentence: Sentence, decisions: Decisions) -> bool:
+    """Every claim is a detector's decision. No detector tells a side, zone, size or severity, or saw an earlier film."""
+    return (
+        bool(sentence.mentions)
+        and not (sentence.compares or sentence.others)
+        and all(
+            mention.state == STATES[decisions.get(mention.finding)]
+            and not (mention.side or mention.zone or mention.size or mention.severity)
+            for mention in sentence.mentions
+        )
+    )
+
+
+def checked_text(raw: str, decisions: Decisions, labeler: Labeler) -> str:
+    """States each assessed finding once: those present, then those indeterminate, then those absent."""
+    worded: dict[str, str] = {}
+    for sentence in labeler.sentences(raw):
+        named = {mention.finding for mention in sentence.mentions}
+        if backed(sentence, decisions) and not named & worded.keys():
+            worded |= dict.fromkeys(named, sentence.text.rstrip(".") + ".")
+    present = [worded.get(name, WORDING[name][1]) for name, state in decisions.items() if state]
+    absent = [worded.get(name, WORDING[name][2]) for name, state in decisions.items() if state is False]
+    unsure = [f"{_listed(decisions, None, 'and').capitalize()} cannot be excluded."] * (None in decisions.values())
+    return " ".join(dict.fromkeys([*present, *unsure, *absent])) or NOTHING_ASSESSED
+
+
+def impression(decisions: Decisions) -> str:
+    """One line. It never calls a study normal, since much is not assessed."""
+    if any(decisions.values()):
+        return f"{_listed(decisions, True, 'and').capitalize()}."
+    if None in decisions.values():
+        return f"Indeterminate for {_listed(decisions, None, 'and')}."
+    if decisions:
+        return f"No {_listed(decisions, False, 'or')}; nothing else was assessed."
+    return NOTHING_ASSESSED
+
+
+def _listed(decisions: Decisions, state: bool | None, conjunction: str) -> str:
+    *first, last = [WORDING[name][0] for name in decisions if decisions[name] is state] or [""]
+    return f"{', '.join(first)} {conjunction} {last}" if first else last

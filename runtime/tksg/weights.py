@@ -1,0 +1,24 @@
+"""How a bundle stores weights, under their PyTorch names.
+
+A matrix is float16, or int8 beside `<name>:scale`, one float for each row. A linear layer that has
+`<name>:input_range`, the least and greatest input to expect, is meant to run in int8. Vectors are float32.
+"""
+
+import numpy as np
+
+from tksg.bundle import WEIGHTS, Arrays, Bundle
+from tksg.pixels import Floats
+
+SCALE, INPUT_RANGE = ":scale", ":input_range"
+
+
+class Weights:
+    def __init__(self, bundle: Bundle) -> None:
+        self.stored: Arrays = bundle.arrays(WEIGHTS)
+        self.names = [name for name in self.stored if ":" not in name]
+
+    def floats(self, name: str) -> Floats:
+        values = self.stored[name].astype(np.float32)
+        if (scale := self.stored.get(name + SCALE)) is not None:
+            values *= scale[:, None]
+        return values
