@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -39,7 +40,9 @@ def varied(film: Film, rng: Generator) -> Floats:
         return picture
     if film.view == "frontal" and rng.random() < 0.2:
         picture = sickened(picture, rng)
-    if rng.random() < 0.6:
+    if film.view == "lateral" and rng.random() < 0.25:  # leaning back in a bed or a chair
+        picture = framed(picture, *rng.normal(0.5, 0.06, 2), 0.85, 0.85, rng.uniform(-35, 35), cv2.BORDER_REPLICATE)
+    elif rng.random() < 0.6:
         picture = repositioned(picture, rng)
     return cluttered(processed(picture, rng), rng)
 
