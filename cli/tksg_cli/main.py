@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tksg.errors import TksgError, printable
+from tksg_cli.bundles import calibrate, export, quantize
 from tksg_cli.evaluate import evaluate
 from tksg_cli.label import label
 from tksg_cli.report import demo, report
@@ -21,6 +22,9 @@ app.command()(demo)
 app.command()(label)
 app.command()(evaluate)
 app.command()(train)
+app.command()(export)
+app.command()(quantize)
+app.command()(calibrate)
 
 
 def main() -> None:

@@ -64,7 +64,7 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
         advance(len(texts), len(studies))
 
     shares, drift = [], 0.0
-    for backend.study_rows in BATCH_SIZES:  # noqa: B020
+    for backend.study_rows in BATCH_SIZES:
         answers = inference.answer(requests)
         shares.append(np.mean([answer.hypothesis.tokens == text for answer, text in zip(answers, texts, strict=True)]))
         drift = np.maximum(drift, np.abs(probabilities(np.stack([a.evidence for a in answers])) - expected).max())

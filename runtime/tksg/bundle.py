@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from tksg.errors import TksgError
 from tksg.pixels import Preprocessing
 from tksg.private import replacing
 from tksg.search import SearchConfig
+
+if TYPE_CHECKING:
+    from tksg.datasets import Example
 
 FORMAT = 1
 STARTER = Path(__file__).parent / "starter"
@@ -124,6 +127,15 @@ class Bundle:
 
     def trained_on(self, study: str) -> bool:
         return bool(np.uint64(hashed_id(self.manifest.salt, study)) in self.studies["ids"])
+
+    def require_unseen(self, studies: "Sequence[Example]") -> None:
+        from tksg.labels import listing
+
+        if seen := [study.id for study in studies if self.trained_on(study.id)]:
+            raise TksgError(
+                f"The bundle {self.name} was trained on {len(seen)} of these studies ({listing(seen)}), "
+                "so its scores would flatter it. Choose a --split that it has not seen."
+            )
 
 
 @contextmanager

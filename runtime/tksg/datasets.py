@@ -47,6 +47,15 @@ def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> lis
     return [replace(example, split=splits[example.patient]) for example in examples]
 
 
+def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
+    """The train and val studies. Nothing in training or export sees the test split."""
+    examples = read_dataset(dataset)
+    train, val = ([example for example in examples if example.split == split] for split in ("train", "val"))
+    if len({example.patient for example in train}) < 2 or not val:
+        raise TksgError(f"{dataset} needs two patients or more in the train split, and a study in the val split.")
+    return train, val
+
+
 def _annotation(path: Path) -> list[Example]:
     try:
         examples = []

@@ -31,13 +31,13 @@ class Look:
     heat: dict[str, Floats] = field(default_factory=dict)  # for a used picture: assessed finding -> (7, 7) logits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finding:
     probability: float
     present: bool | None  # None when indeterminate or not assessed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Similar:
     id: str  # Bundle.opaque_id of a training study
     score: float
@@ -57,4 +57,5 @@ class Draft:
     not_assessed: list[str] = field(default_factory=list)
     keywords: list[str] = field(default_factory=list)
     similar: list[Similar] = field(default_factory=list)
+    chain: dict[str, str] | None = None  # the six CoMT answers
     flags: list[str] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """How a bundle stores weights, under their PyTorch names.
 
-A matrix is float16, or int8 beside `<name>:scale`, one float for each row. A linear layer that has
-`<name>:input_range`, the least and greatest input to expect, is meant to run in int8. Vectors are float32.
+A matrix is float16, or int8 beside `<name>:scale`, one float for each row, and perhaps `<name>:smoothing`, one factor
+for each input. A linear layer that has `<name>:input_range`, the least and greatest smoothed input to expect, is meant
+to run in int8. Vectors are float32.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tksg.bundle import WEIGHTS, Arrays, Bundle
 from tksg.pixels import Floats
 
-SCALE, INPUT_RANGE = ":scale", ":input_range"
+SCALE, SMOOTHING, INPUT_RANGE = ":scale", ":smoothing", ":input_range"
 
 
 class Weights:
@@ -21,4 +22,6 @@ class Weights:
         values = self.stored[name].astype(np.float32)
         if (scale := self.stored.get(name + SCALE)) is not None:
             values *= scale[:, None]
+        if (smoothing := self.stored.get(name + SMOOTHING)) is not None:
+            values *= smoothing
         return values

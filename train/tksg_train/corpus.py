@@ -12,20 +12,11 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from tksg.datasets import Example, read_dataset
+from tksg.datasets import Example, read_splits
 from tksg.errors import TksgError
-from tksg.truth import study_labels
 from tksg.language.tokenizer import END, PAD, START, STOP, Vocabulary
+from tksg.truth import study_labels
 from tksg_train.config import TrainConfig
-
-
-def splits(dataset: Path) -> tuple[list[Example], list[Example]]:
-    """The train and val studies. Nothing in training or export sees the test split."""
-    examples = read_dataset(dataset)
-    train, val = ([example for example in examples if example.split == split] for split in ("train", "val"))
-    if len({example.patient for example in train}) < 2 or not val:
-        raise TksgError(f"{dataset} needs two patients or more in the train split, and a study in the val split.")
-    return train, val
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
@@ -60,7 +51,7 @@ class Corpus:
 
 
 def read_corpus(dataset: Path, labels: Path | None, config: TrainConfig) -> Corpus:
-    train, val = splits(dataset)
+    train, val = read_splits(dataset)
     examples = train + val
     vocabulary = Vocabulary.learn(((example.patient, example.report) for example in train), config.min_patients)
     reports = [vocabulary.encode(example.report) for example in examples]

@@ -93,7 +93,9 @@ class Step(Stage):
         return logits, cache
 
     def last_words(self, state: Tensors) -> Tensor:
-        return state["words"].gather(2, state["position"].long()[:, None, None].expand(-1, self.config.beams, 1))[..., 0]
+        return state["words"].gather(2, state["position"].long()[:, None, None].expand(-1, self.config.beams, 1))[
+            ..., 0
+        ]
 
     def choose(self, state: Tensors, logits: Tensor) -> dict[str, Tensor]:
         beams, size = self.config.beams, logits.shape[2]

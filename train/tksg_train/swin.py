@@ -97,7 +97,9 @@ class Block(nn.Module):
         wrapped = (torch.arange(side) >= side - shift).int()
         self.reorder = Reorder(order, self.order)
         self.norm1 = nn.LayerNorm(width)
-        self.attn = WindowAttention(width, heads, window, tiles(2 * wrapped[:, None] + wrapped, window) if shift else None)
+        self.attn = WindowAttention(
+            width, heads, window, tiles(2 * wrapped[:, None] + wrapped, window) if shift else None
+        )
         self.norm2 = nn.LayerNorm(width)
         self.mlp = FeedForward(width)
 

@@ -18,18 +18,12 @@ MAX_LANES = 8  # each holds about 50 MiB of activations
 
 
 class Session:
-    def __init__(self, bundle: Bundle, graph: Graph) -> None:
-        def build(path: Path) -> None:
-            from tksg.backends.cpu_graphs import write_graph  # a warm start never imports onnx
-
-            write_graph(bundle, graph, path)
-
+    def __init__(self, model: Path | bytes) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        key = (FORM, bundle.manifest.files[WEIGHTS], bundle.manifest.files[f"{graph}.onnx"])
-        with compiled(f"cpu-{graph}", key, build) as path:
-            self.session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+        slower = ["SkipLayerNormFusion"]  # its kernel takes seven times as long as the two that it replaces
+        self.session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
         self.inputs = {value.name: value.shape for value in self.session.get_inputs()}
         self.outputs = [value.name for value in self.session.get_outputs()]
         self.targets = [name.removeprefix(NEXT) for name in self.outputs]
@@ -57,7 +51,7 @@ class CpuWorkspace(Workspace):
         for _ in range(times):
             if graph == "step" or self.rows == 1:
                 results = session.run(self.buffers)
-            else:  # a float product of one row rounds otherwise than that of several, and int8 would amplify it
+            else:  # each row alone, since int8 scales follow the input
                 rows = ({name: self.buffers[name][row, None] for name in session.inputs} for row in range(self.rows))
                 results = list(map(np.concatenate, zip(*map(session.run, rows), strict=True)))
             self.buffers.update(zip(session.targets, results, strict=True))
@@ -80,7 +74,17 @@ class CpuBackend(Backend):
         self.lanes = min(cores, MAX_LANES)
         precision = "int8" if bundle.manifest.precision == "int8" else "float32"
         self.device = f"ONNX Runtime {ort.__version__}, {precision}, {self.lanes} of {cores} cores"
-        self.sessions = {graph: Session(bundle, graph) for graph in get_args(Graph)}
+        self.sessions = {graph: self.session(bundle, graph) for graph in get_args(Graph)}
+
+    def session(self, bundle: Bundle, graph: Graph) -> Session:
+        def build(path: Path) -> None:
+            from tksg.backends.cpu_graphs import write_graph  # a warm start never imports onnx
+
+            write_graph(bundle, graph, path)
+
+        key = (FORM, bundle.manifest.files[WEIGHTS], bundle.manifest.files[f"{graph}.onnx"])
+        with compiled(f"cpu-{graph}", key, build) as path:
+            return Session(path)
 
     def workspace(self, rows: int) -> Workspace:
         return CpuWorkspace(self.sessions, rows)

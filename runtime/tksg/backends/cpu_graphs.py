@@ -9,9 +9,18 @@ from onnx import NodeProto, helper
 from tksg.backends.graphs import Constant, Int8Linear, bind
 from tksg.bundle import Bundle
 
+CONTRIB = "com.microsoft"
 
-def integer_product(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
-    """Inputs become uint8 at a fixed scale, so a row's result cannot depend on the rows beside it."""
+
+def at_own_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
+    """Inputs become uint8 over their own range, so no film is clipped. Only for graphs that run on one row at a time."""
+    bias = [] if layer.bias is None else ["", constant(layer.bias)]
+    operands = [layer.source, constant(layer.weight), constant(layer.scale), *bias]
+    return [helper.make_node("DynamicQuantizeMatMul", operands, [layer.target], domain=CONTRIB)]
+
+
+def at_fixed_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
+    """Inputs become uint8 over their calibrated range, so a row's result cannot depend on the rows beside it."""
     low, high = min(layer.low, 0), max(layer.high, 1e-6)
     step = (high - low) / 255
     scale, zero = constant(np.array(step, np.float32)), constant(np.array(round(-low / step), np.uint8))
@@ -19,11 +28,11 @@ def integer_product(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
     operands = [codes, constant(layer.weight), scale, constant(layer.scale), zero, *bias]
     return [
         helper.make_node("QuantizeLinear", [layer.source, scale, zero], [codes]),
-        helper.make_node("MatMulIntegerToFloat", operands, [layer.target], domain="com.microsoft"),
+        helper.make_node("MatMulIntegerToFloat", operands, [layer.target], domain=CONTRIB),
     ]
 
 
 def write_graph(bundle: Bundle, name: str, path: Path) -> None:
-    model = bind(bundle, name, integer_product)
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    model = bind(bundle, name, at_fixed_scale if name == "step" else at_own_scale)
+    model.opset_import.append(helper.make_opsetid(CONTRIB, 1))
     onnx.save(model, path, "protobuf")

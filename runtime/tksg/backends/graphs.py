@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from tksg.bundle import Bundle
 from tksg.pixels import Floats
-from tksg.weights import INPUT_RANGE, SCALE, Weights
+from tksg.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,11 @@ def bind(bundle: Bundle, name: str, int8: Int8Form | None = None) -> onnx.ModelP
         bias = stored.get(weight.removesuffix("weight") + "bias")
         target = (product if bias is None else readers[product.output[0]][0]).output[0]
         low, high = stored[weight + INPUT_RANGE].tolist()
-        layer = Int8Linear(product.input[0], target, stored[weight].T, stored[weight + SCALE], bias, low, high)
-        replaced |= {product.output[0]: []} | {target: int8(layer, constant)}
+        source, before = product.input[0], []
+        if (smoothing := stored.get(weight + SMOOTHING)) is not None:
+            before.append(helper.make_node("Mul", [source, constant(smoothing)], [source := f"{target}:smoothed"]))
+        layer = Int8Linear(source, target, stored[weight].T, stored[weight + SCALE], bias, low, high)
+        replaced |= {product.output[0]: []} | {target: [*before, *int8(layer, constant)]}
 
     nodes = [new for node in graph.node for new in replaced.get(node.output[0], [node])]
     inputs = [value for value in graph.input if value.name not in stored]

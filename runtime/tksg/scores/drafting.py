@@ -7,7 +7,6 @@ from tksg.datasets import Example
 from tksg.drafts import Case, Draft, Text
 from tksg.engine import Engine
 from tksg.errors import TksgError
-from tksg.labels import listing
 from tksg.reading import read_picture
 from tksg.scores.predictions import Prediction, Probability, System
 
@@ -35,11 +34,7 @@ def run_bundle(
     screen: bool,
     advance: Callable[[int], None],
 ) -> System:
-    if seen := [study.id for study in studies if bundle.trained_on(study.id)]:
-        raise TksgError(
-            f"The bundle {bundle.name} was trained on {len(seen)} of these studies ({listing(seen)}), "
-            "so its scores would flatter it. Choose a --split that it has not seen."
-        )
+    bundle.require_unseen(studies)
     engine, side = Engine(bundle, backend=backend), bundle.manifest.preprocessing.picture_side
     drafts: list[Draft] = []
     for start in range(0, len(studies), BATCH):

@@ -1,0 +1,72 @@
+"""The accuracy gate: a cheaper form of a model may be used only if it gives nearly the float model's answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tksg.datasets import Example
+from tksg.decisions import OperatingPoint, probabilities
+from tksg.findings import FINDINGS
+from tksg.inference import Inference, Request
+from tksg.pixels import Floats
+from tksg.reading import read_picture
+from tksg.scores.text import r2gen_scores
+
+Advance = Callable[[int, int], None]  # done, total
+MAX_DRIFT, MIN_AGREEMENT, MAX_BLEU_DROP = 0.01, 0.99, 0.005
+BATCH = 16
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    probabilities: Floats  # (studies, 14)
+    texts: list[str]
+
+
+def outcomes(inference: Inference, studies: Sequence[Example], advance: Advance = lambda done, total: None) -> Outcomes:
+    """What the model makes of each study's first two images, with no chest check."""
+    side, found, texts = inference.manifest.preprocessing.picture_side, [], []
+    for start in range(0, len(studies), BATCH):
+        batch = studies[start : start + BATCH]
+        encoded = iter(inference.encode([read_picture(path, side) for study in batch for path in study.images[:2]]))
+        requests = [Request([next(encoded) for _ in study.images[:2]], study.patient) for study in batch]
+        for answer in inference.answer(requests):
+            found.append(probabilities(answer.evidence))
+            texts.append(inference.vocabulary.decode(answer.hypothesis.tokens))
+        advance(len(texts), len(studies))
+    return Outcomes(np.stack(found), texts)
+
+
+@dataclass(frozen=True)
+class Gate:
+    drift: float  # the mean difference of a probability
+    agreement: float  # of the decisions on the assessed findings. The others would agree trivially
+    bleu_drop: float
+
+    @property
+    def passed(self) -> bool:
+        return self.drift < MAX_DRIFT and self.agreement >= MIN_AGREEMENT and self.bleu_drop < MAX_BLEU_DROP
+
+    def __str__(self) -> str:
+        return (
+            f"probabilities drift by {self.drift:.4f} (limit {MAX_DRIFT}), {self.agreement:.2%} of decisions agree "
+            f"(limit {MIN_AGREEMENT:.0%}), BLEU-4 changes by {-self.bleu_drop:+.4f} (limit -{MAX_BLEU_DROP})"
+        )
+
+
+def compare(
+    exact: Outcomes,
+    cheap: Outcomes,
+    points: Mapping[str, OperatingPoint],
+    references: Sequence[str],
+    training_reports: Sequence[str],
+) -> Gate:
+    agreed = [
+        point.decide(one[FINDINGS.index(name)]) is point.decide(other[FINDINGS.index(name)])
+        for one, other in zip(exact.probabilities, cheap.probabilities, strict=True)
+        for name, point in points.items()
+    ]
+    before, after = (r2gen_scores(references, found.texts, training_reports)["bleu_4"] for found in (exact, cheap))
+    drift = np.abs(exact.probabilities - cheap.probabilities).mean()
+    return Gate(float(drift), float(np.mean(agreed or [True])), before - after)

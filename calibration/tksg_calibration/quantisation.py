@@ -1,0 +1,98 @@
+"""From a float16 bundle to an int8 one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save
+
+from tksg.backends.cpu import CpuBackend
+from tksg.bundle import WEIGHTS, Arrays, Bundle
+from tksg.datasets import Example
+from tksg.errors import TksgError
+from tksg.inference import Inference
+from tksg.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
+from tksg_calibration.gate import Advance, compare, outcomes
+from tksg_calibration.observation import Inputs, observe
+from tksg_calibration.rounding import round_matrix
+
+OBSERVED = 64  # train studies
+HEADS = ("topics.", "keywords.", "retriever.", "project.", "trunk.patch_embed.")  # small and decisive: never int8
+FLOAT_SHARES = (0, 0.1, 0.2, 0.4, 0.7, 1)  # of the work, tried in turn until the gate passes
+
+
+def quantise_layer(name: str, weights: Weights, inputs: Inputs, stored: Arrays) -> float:
+    """Puts the layer into `stored`. Returns the share of its output's variance that rounding its input will add.
+
+    Swin has input channels far larger than the rest. They are evened out against the weights, as in SmoothQuant (Xiao
+    et al. 2023): for free where a layer norm comes before, which can centre them too, and by a product after a GELU.
+    """
+    weight, bias = weights.floats(name), name.removesuffix("weight") + "bias"
+    before = inputs.producer.op_type if inputs.producer else None
+    centre, factor = np.zeros_like(inputs.low), np.ones_like(inputs.low)
+    if before == "LayerNormalization" and bias in stored:
+        centre = (inputs.low + inputs.high) / 2
+    if before in ("LayerNormalization", "Gelu"):
+        reach, strength = np.maximum(inputs.high - centre, centre - inputs.low), np.linalg.norm(weight, axis=0)
+        reach, strength = (values.clip(np.median(values) / 4 + 1e-6) for values in (reach, strength))
+        factor = (np.median(reach) / reach) ** 0.75 * (strength / np.median(strength)) ** 0.25
+    if inputs.producer and before == "LayerNormalization":
+        _, gain, shift = inputs.producer.input
+        stored[gain], stored[shift] = stored[gain] * factor, (stored[shift] - centre) * factor
+    elif before == "Gelu":
+        stored[name + SMOOTHING] = factor
+
+    covariance = inputs.covariance
+    codes, scale = round_matrix(weight / factor, covariance * np.outer(factor, factor))
+    rounded = codes * scale[:, None]
+    if bias in stored:  # so that the mean output stays as it was
+        stored[bias] = stored[bias] + weight @ inputs.mean - rounded @ ((inputs.mean - centre) * factor)
+    span = np.array([((inputs.low - centre) * factor).min(), ((inputs.high - centre) * factor).max()], np.float32)
+    stored |= {name: codes, name + SCALE: scale, name + INPUT_RANGE: span}
+    noise = (np.ptp(span) / 255) ** 2 / 12 * np.square(rounded).sum()
+    return float(noise / (((weight @ covariance) * weight).sum() + 1e-12))
+
+
+def noisiest(noise: Mapping[str, float], work: Mapping[str, int], share: float) -> list[str]:
+    """The layers with the most noise for their work, up to that share of all the work."""
+    order = sorted(noise, key=lambda name: -noise[name] / work[name])
+    spent = np.cumsum([work[name] for name in order])
+    return order[: np.searchsorted(spent, share * spent[-1], "right")]
+
+
+def quantise(
+    bundle: Bundle,
+    folder: Path,
+    train: Sequence[Example],
+    val: Sequence[Example],
+    task: Callable[[str], Advance],
+    tell: Callable[[str], None] = lambda line: None,
+) -> Bundle:
+    """Scales come from the train studies, and the gate is judged on the val studies. Raises if it never passes."""
+    if bundle.manifest.precision == "int8":
+        raise TksgError(f"{bundle.folder} is int8 already. Quantise the float bundle that `tksg export` wrote.")
+    sample = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:OBSERVED]]
+    seen = {
+        name: inputs for name, inputs in observe(bundle, sample, task("Ranges")).items() if not name.startswith(HEADS)
+    }
+    weights, noise, advance = Weights(bundle), {}, task("Rounding")
+    stored = dict(weights.stored)
+    for name, inputs in seen.items():
+        noise[name] = quantise_layer(name, weights, inputs, stored)
+        advance(len(noise), len(seen))
+    work = {name: inputs.rows * stored[name].size for name, inputs in seen.items()}
+
+    exact = outcomes(Inference(bundle, CpuBackend(bundle)), val, task("Float model"))
+    reports = [study.report for study in val], [study.report for study in train]
+    for share in FLOAT_SHARES:
+        dropped = {name + INPUT_RANGE for name in noisiest(noise, work, share)}
+        files = {WEIGHTS: save({name: values for name, values in stored.items() if name not in dropped})}
+        small = bundle.amend(folder, files, name=folder.name, precision="int8")
+        cheap = outcomes(Inference(small, CpuBackend(small)), val, task("int8 model"))
+        gate = compare(exact, cheap, bundle.manifest.operating_points, *reports)
+        tell(f"With {1 - share:.0%} of the work in int8, {gate}.")
+        if gate.passed:
+            scores = {f"int8_{name}": value for name, value in (asdict(gate) | {"float_share": share}).items()}
+            return small.amend(folder, scores=bundle.manifest.scores | scores)
+    raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. Use the float bundle.")
