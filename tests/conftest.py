@@ -14,3 +14,38 @@ def data():
     if "TKSG_DATA" not in os.environ:
         pytest.skip("TKSG_DATA does not name the folder of real data")
     return Path(os.environ["TKSG_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TKSG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tiny_dataset(tmp_path_factory):
+    from tiny import write_dataset
+
+    return write_dataset(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_dataset, tmp_path_factory):
+    from tksg_train.config import read_config
+    from tksg_train.training import train
+
+    folder = tmp_path_factory.mktemp("run")
+    train(tiny_dataset, folder, read_config(tiny_dataset.with_name("settings.toml")))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(tiny_dataset, tiny_run, tmp_path_factory):
+    """In float16, with no chest check."""
+    from tksg.datasets import read_splits
+    from tksg_calibration.fitting import with_points
+    from tksg_export.bundling import write_bundle
+    from tksg_train.runs import best_model, read_run
+
+    folder, (train, val) = tmp_path_factory.mktemp("bundles") / "tiny", read_splits(tiny_dataset)
+    bundle = write_bundle(folder, read_run(tiny_run), best_model(tiny_run), train, "drawings", "none", lambda *_: None)
+    return with_points(bundle, folder, val, None, lambda *_: None)

@@ -1,4 +1,4 @@
-"""A bundle: one folder that holds a trained model and all that was fitted on top of it. docs/bundle.md has the format."""
+"""A bundle: a folder with a trained model and all that was fitted on top of it. docs/bundle.md has the format."""
 
 import hashlib
 import json

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from tksg.bundle import Bundle
 from tksg.drafts import Draft, Finding, Similar
 from tksg.errors import TksgError
 from tksg.tables import write_table
@@ -56,6 +57,7 @@ def engine(monkeypatch):
         opaque_id=lambda study: f"#{study}",
         trained_on=lambda study: study.startswith("train"),
     )
+    bundle.require_unseen = lambda studies: Bundle.require_unseen(bundle, studies)
     monkeypatch.setattr("tksg.bundle.Bundle.open", lambda path: bundle)
     monkeypatch.setattr("tksg.scores.drafting.Engine", lambda bundle, backend: SimpleNamespace(draft=draft))
     return calls

@@ -61,8 +61,8 @@ def read_corpus(dataset: Path, labels: Path | None, config: TrainConfig) -> Corp
     concepts = [token for token, word in words if word[0].isalpha() and word not in ENGLISH_STOP_WORDS]
     if len(concepts) < config.model.concepts:
         raise TksgError(
-            f"The reports in {dataset} give {len(concepts)} concept words, and the model needs {config.model.concepts}. "
-            "Add studies, or lower model.concepts in the settings."
+            f"The reports in {dataset} give {len(concepts)} concept words, "
+            f"and the model needs {config.model.concepts}. Add studies, or lower model.concepts in the settings."
         )
 
     counted = np.array([len(example.images[:2]) for example in examples])

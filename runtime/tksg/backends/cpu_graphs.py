@@ -13,7 +13,7 @@ CONTRIB = "com.microsoft"
 
 
 def at_own_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
-    """Inputs become uint8 over their own range, so no film is clipped. Only for graphs that run on one row at a time."""
+    """Inputs become uint8 over their own range, so no film is clipped. The graph must run on one row at a time."""
     bias = [] if layer.bias is None else ["", constant(layer.bias)]
     operands = [layer.source, constant(layer.weight), constant(layer.scale), *bias]
     return [helper.make_node("DynamicQuantizeMatMul", operands, [layer.target], domain=CONTRIB)]

@@ -27,7 +27,7 @@ STATES = {True: "positive", False: "negative", None: None}
 
 
 def backed(sentence: Sentence, decisions: Decisions) -> bool:
-    """Every claim is a detector's decision. No detector tells a side, zone, size or severity, or saw an earlier film."""
+    """Every claim is a detector's decision. No detector tells a side, zone, size or severity, or saw a prior film."""
     return (
         bool(sentence.mentions)
         and not (sentence.compares or sentence.others)
