@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tksg.errors import TksgError
+from tksg.findings import FINDINGS
 from tksg.manifests import read_manifest
+from tksg.tables import columns, read_table
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,6 +26,7 @@ class Example:
     report: str  # empty where the data set has none
     split: str  # train, val or test
     patient: str  # the study's id where the data set names no patient
+    group: str = ""  # the projection, AP or PA, where the data set gives it
 
 
 def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> list[Example]:
@@ -31,9 +34,11 @@ def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> lis
 
     A study with no split takes its patient's; patients with none are dealt out by `seed`.
     """
-    if path.is_dir():
-        path = path / "annotation.json"
-    examples = _annotation(path) if path.suffix.lower() == ".json" else _manifest(path)
+    path = _table(path)
+    if path.suffix.lower() == ".json":
+        examples = _annotation(path)
+    else:
+        examples = _nih(path) if "image index" in columns(path) else _manifest(path)
     if not examples:
         raise TksgError(f"{path} holds no study.")
     if repeated := [study for study, count in Counter(e.id for e in examples).items() if count > 1]:
@@ -54,6 +59,36 @@ def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
     if len({example.patient for example in train}) < 2 or not val:
         raise TksgError(f"{dataset} needs two patients or more in the train split, and a study in the val split.")
     return train, val
+
+
+def own_labels(path: Path) -> Path | None:
+    """The table of labels that comes with a data set."""
+    path = _table(path)
+    labelled = path.suffix.lower() != ".json" and columns(path) & {"finding labels", *map(str.lower, FINDINGS)}
+    return path if labelled else None
+
+
+def _table(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    names = ("annotation.json", "Data_Entry_2017*.csv", "labels.csv")
+    return next((found for name in names for found in sorted(path.glob(name))), path / names[0])
+
+
+def _nih(path: Path) -> list[Example]:
+    places = {image.name: image for image in path.parent.glob("images*/**/*.*")}
+    return [
+        Example(
+            Path(name).stem,
+            (places.get(name, path.parent / "images" / name),),
+            "",
+            "",
+            row["patient id"],
+            row["view position"],
+        )
+        for row in read_table(path, ["image index", "patient id", "view position"])
+        for name in [row["image index"]]
+    ]
 
 
 def _annotation(path: Path) -> list[Example]:

@@ -14,7 +14,7 @@ from tksg.findings import FINDINGS
 from tksg.language.labeler import Labels, Sentence
 from tksg.pixels import Floats
 from tksg.private import replacing
-from tksg.tables import read_table, write_table
+from tksg.tables import columns, read_table, write_table
 
 MESH = {
     "Enlarged Cardiomediastinum": {"Mediastinum"},
@@ -32,6 +32,15 @@ MESH = {
     "Support Devices": {"Catheters, Indwelling", "Implanted Medical Device", "Medical Device", "Tube, Inserted"},
     "No Finding": {"normal"},
 }
+NIH = {
+    **{name: {name.lower()} for name in ("Cardiomegaly", "Edema", "Consolidation", "Pneumonia", "Atelectasis")},
+    "Lung Opacity": {"infiltration", "consolidation", "pneumonia"},
+    "Lung Lesion": {"nodule", "mass"},
+    "Pneumothorax": {"pneumothorax"},
+    "Pleural Effusion": {"effusion"},
+    "Pleural Other": {"pleural_thickening"},
+    "No Finding": {"no finding"},
+}
 CELLS = {"1": 1.0, "0": 0.0, "": 0.0, "-1": np.nan}
 NUMBERS = {"positive": 1, "negative": 0, "uncertain": -1, None: None}
 
@@ -41,6 +50,8 @@ def read_labels(path: Path) -> dict[str, Floats]:
 
     A finding that has no column is unknown.
     """
+    if "finding labels" in columns(path):
+        return {Path(row["image index"]).stem: _nih(row["finding labels"]) for row in read_table(path, ["image index"])}
     rows = read_table(path, ["id"])
     check_ids(path, [row["id"] for row in rows])
     if any(name.lower() in rows[0] for name in FINDINGS):
@@ -85,6 +96,14 @@ def _cell(path: Path, row: Mapping[str, str], finding: str) -> float:
             f"{path}: study {row['id']} has '{cell}' under {finding}. "
             "Write 1 (positive), 0 (negative), -1 (uncertain) or nothing."
         ) from None
+
+
+def _nih(cell: str) -> Floats:
+    names = {name.strip().lower() for name in cell.split("|")}
+    known = {finding: bool(names & codes) for finding, codes in NIH.items()}
+    if not (known["Lung Opacity"] or known["No Finding"]):
+        del known["Lung Opacity"]
+    return np.array([known.get(finding, np.nan) for finding in FINDINGS], np.float32)
 
 
 def _mesh(problems: str) -> Floats:

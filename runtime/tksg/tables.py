@@ -51,6 +51,17 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
     return rows
 
 
+def columns(path: Path) -> set[str]:
+    """Whatever could be the name of a column: enough to tell one kind of table from another."""
+    lines = _lines(path)[:TITLE_LINES]
+    return {
+        name
+        for line in lines
+        for mark in DELIMITERS
+        for name in _names(next(csv.reader([line[:100_000]], delimiter=mark)))
+    }
+
+
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """A CSV file in which no cell is a formula. None is an empty cell; `read_table` gives the same text back."""
     content = io.BytesIO()
