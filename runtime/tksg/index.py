@@ -1,16 +1,48 @@
 """The HNSW index of the training reports' embeddings."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import hnswlib
 import numpy as np
+from safetensors.numpy import save
 
-from tksg.bundle import INDEX, Bundle, hashed_id
+from tksg.bundle import INDEX, STUDIES, Bundle, hashed_id
 from tksg.drafts import Similar
 from tksg.pixels import Floats
 
 LINKS, BUILD_EFFORT, SEARCH_EFFORT = 16, 200, 200  # hnswlib's M, ef_construction and ef
+
+
+def unit(vectors: Floats) -> Floats:
+    """Along the last axis. Zeros stay zeros."""
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12), np.float32)
+
+
+def word_sums(words: Floats, reports: Sequence[Sequence[int]]) -> Floats:
+    """(reports, embedding), of unit length: the sum of each report's distinct words. Their mean is the `centre`."""
+    sums = np.empty((len(reports), words.shape[1]), np.float32)
+    for row, report in enumerate(reports):
+        sums[row] = words[sorted(set(report))].sum(0, dtype=np.float32)
+    return unit(sums)
+
+
+def embed_reports(words: Floats, centre: Floats, reports: Sequence[Sequence[int]]) -> Floats:
+    """The bag-of-words text encoder: (reports, embedding), of unit length."""
+    return unit(word_sums(words, reports) - centre)
+
+
+def index_files(embeddings: Floats, ids: Sequence[str], patients: Sequence[str], salt: str) -> dict[str, bytes]:
+    """The files of a bundle that hold its index, from each study's embedding, id and patient."""
+    distinct, nodes = np.unique(embeddings.round(6), axis=0, return_inverse=True)
+    order = np.argsort(nodes, kind="stable")
+    table = {
+        "ids": np.array([hashed_id(salt, study) for study in ids], np.uint64)[order],
+        "patients": np.array([hashed_id(salt, patient) for patient in patients], np.uint64)[order],
+        "nodes": nodes[order].astype(np.int32),
+    }
+    return {INDEX: build_index(distinct), STUDIES: save(table)}
 
 
 def build_index(embeddings: Floats) -> bytes:
