@@ -11,9 +11,10 @@ from tksg.language.labeler_grammar import Mention, State, compares, read_mention
 from tksg.language.labeler_sentences import Splitter
 from tksg.language.labeler_vocabulary import Tag, Vocabulary
 
-__all__ = ["Labeler", "Labels", "Mention", "ReportLabeler", "Sentence", "State", "summarise"]
+__all__ = ["Labeler", "Labels", "Mention", "ReportLabeler", "Sentence", "State", "strongest", "summarise"]
 
 Labels = dict[str, State]  # of the 14 findings, those that the report mentions
+BLANKET = "Abnormality"  # what "no acute disease" denies
 STRENGTH = {"negative": 0, "uncertain": 1, "positive": 2}
 
 
@@ -30,23 +31,29 @@ class Sentence:
     text: str
     mentions: tuple[Mention, ...]  # of the CheXpert findings, never No Finding
     compares: bool  # it refers to an earlier study
-    others: tuple[Mention, ...] = ()  # outside the 14. A blanket normal ("no acute disease") denies "Abnormality"
+    others: tuple[Mention, ...] = ()  # outside the 14, and BLANKET
+
+
+def strongest(sentences: Iterable[Sentence]) -> dict[str, State]:
+    """The state of each finding, within the 14 or outside them. Positive outranks uncertain, then negative."""
+    found: dict[str, State] = {}
+    for sentence in sentences:
+        for mention in sentence.mentions + sentence.others:
+            if STRENGTH[mention.state] >= STRENGTH[found.get(mention.finding, "negative")]:
+                found[mention.finding] = mention.state
+    return found
 
 
 def summarise(sentences: Iterable[Sentence]) -> Labels:
-    """A report's labels. Positive outranks uncertain, which outranks negative.
+    """A report's labels.
 
     No Finding is positive when something is denied and nothing but a support device is asserted or doubted, within
     the 14 or outside them. A text that says nothing about the chest has no labels at all.
     """
-    strongest: dict[str, State] = {}
-    for sentence in sentences:
-        for mention in sentence.mentions + sentence.others:
-            if STRENGTH[mention.state] >= STRENGTH[strongest.get(mention.finding, "negative")]:
-                strongest[mention.finding] = mention.state
-    if states := {state for finding, state in strongest.items() if finding != "Support Devices"}:
-        strongest[NO_FINDING] = "positive" if states == {"negative"} else "negative"
-    return {finding: strongest[finding] for finding in FINDINGS if finding in strongest}
+    found = strongest(sentences)
+    if states := {state for finding, state in found.items() if finding != "Support Devices"}:
+        found[NO_FINDING] = "positive" if states == {"negative"} else "negative"
+    return {finding: found[finding] for finding in FINDINGS if finding in found}
 
 
 class Labeler:
