@@ -1,11 +1,11 @@
 """Fits the chest check to a trunk, from chest films with no labels."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import count, cycle, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +19,7 @@ from tksg.errors import TksgError
 from tksg.outline import outline, resized
 from tksg.pixels import Floats
 from tksg.reading import read_picture
-from tksg.screen import FORMAT, VIEWS, Evidence, Heads, Kind, emptiness, pooled
+from tksg.screen import FORMAT, VIEWS, Evidence, Heads, Kind, emptiness, lopsided, pooled
 from tksg_calibration.lessons import Film, lesson, lessons, varied
 from tksg_calibration.variations import SIDE, exported
 from tksg_calibration.views import guess_views
@@ -29,8 +29,8 @@ Encode = Callable[[Sequence[Floats]], Floats]
 
 MOST_FILMS, LEAST_FRONTALS, LEAST_LATERALS = 2000, 20, 8
 OUTLINE_SETS, TRUNK_PICTURES, VAL_FILMS, VAL_CHESTS = 16_000, 3500, 300, 200  # each at most
-USES = 12  # of one film at most, in each of those
-BATCH, HIDDEN, COMPONENTS = 16, 192, 128
+OUTLINE_USES, TRUNK_USES = 24, 12  # of one film at most
+BATCH, HIDDEN, COMPONENTS = 16, 256, 128
 REFUSED_PERCENT = 1.5  # of the varied val films. They are harder than real ones, of which far fewer are refused
 ODDS_FLOORS = (0, -2)  # by view. A lateral film is only ever read beside an accepted frontal one
 DISTANCE_SLACK = 1.2
@@ -68,34 +68,35 @@ def fit_screen(
             f"split. The data set has {frontals} and {len(held)}. Add more studies."
         )
 
-    taught, checked = _repeated(films, TRUNK_PICTURES), _repeated(held, VAL_FILMS + VAL_CHESTS)
+    taught = _repeated(films, TRUNK_PICTURES, TRUNK_USES)
+    checked = _repeated(held, VAL_FILMS + VAL_CHESTS, TRUNK_USES)
     done = count(1)
 
-    def summaries(pictures: Sequence[Floats]) -> list[Floats]:
-        features = encode([resized(picture, side) for picture in pictures])
-        for _ in pictures:
-            advance(next(done), len(taught) + len(checked))
-        return [pooled(patches) for patches in features]
+    def encoded(items: Iterable[tuple[Floats, T]]) -> Iterator[tuple[Floats, Floats, T]]:
+        for batch in _batches(items):
+            pictures = [resized(picture, side) for picture, _ in batch]
+            for picture, features, (_, label) in zip(pictures, encode(pictures), batch, strict=True):
+                advance(next(done), len(taught) + len(checked))
+                yield picture, features, label
 
     shapes, shape_kinds = [], []
-    for number, film in enumerate(_repeated(films, OUTLINE_SETS)):
+    for number, film in enumerate(_repeated(films, OUTLINE_SETS, OUTLINE_USES)):
         for picture, kind in lessons(film, strangers, rng(5, number)):
             shapes.append(outline(resized(picture, side)))
             shape_kinds.append(kind)
-    rows, row_kinds = [], []
-    for batch in _batches(lesson(film, strangers, rng(6, number)) for number, film in enumerate(taught)):
-        rows += summaries([picture for picture, _ in batch])
-        row_kinds += [kind for _, kind in batch]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # both are stopped early on purpose
+    seen = encoded(lesson(film, strangers, rng(6, number)) for number, film in enumerate(taught))
+    columns = zip(*((pooled(features), lopsided(features), kind) for _, features, kind in seen), strict=True)
+    rows, sides, kinds = map(np.array, columns)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # they are stopped early on purpose
         heads = Heads(
             *_fit_outline(np.stack(shapes), np.array(shape_kinds), seed),
-            _fit_trunk(np.stack(rows), np.array(row_kinds)),
-            *_fit_spread(np.stack(rows), np.array(row_kinds)),
+            _fit_trunk(rows, kinds),
+            _fit_mirror(sides, kinds),
+            *_fit_spread(rows, kinds),
         )
 
-    evidence = []
-    for pictures in _batches(exported(varied(film, rng(7, n)), rng(8, n)) for n, film in enumerate(checked)):
-        evidence += map(heads.weigh, (outline(resized(picture, side)) for picture in pictures), summaries(pictures))
+    trials = ((exported(varied(film, rng(7, n)), rng(8, n)), None) for n, film in enumerate(checked))
+    evidence = [heads.weigh(picture, features) for picture, features, _ in encoded(trials)]
     arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in asdict(heads).items()}
     halved = {name: arrays[name].astype(np.float16) for name in ("outline_hidden", "axes")}
     return arrays | halved | _thresholds(evidence) | {"format": np.array([FORMAT], np.int32)}
@@ -105,8 +106,8 @@ def _some(items: Sequence[T], most: int, rng: Generator) -> list[T]:
     return [items[index] for index in rng.permutation(len(items))[:most]]
 
 
-def _repeated(films: Sequence[Film], most: int) -> list[Film]:
-    return list(islice(cycle(films), min(most, USES * len(films))))
+def _repeated(films: Sequence[Film], most: int, uses: int) -> list[Film]:
+    return list(islice(cycle(films), min(most, uses * len(films))))
 
 
 def _batches(items: Iterable[T]) -> Iterable[list[T]]:
@@ -140,8 +141,11 @@ def _all_kinds(layer: Floats, kinds: NDArray[np.int_]) -> Floats:
 
 def _fit_outline(shapes: Floats, kinds: NDArray[np.int_], seed: int) -> tuple[Floats, Floats]:
     centre = shapes.mean(0)
-    network = MLPClassifier((HIDDEN,), alpha=0.05, batch_size=min(256, len(kinds)), max_iter=20, random_state=seed)
-    network.fit(shapes - centre, kinds)
+    shapes -= centre
+    batch = int(np.clip(len(kinds) // 200, 64, 256))  # a small data set needs small batches to get enough steps
+    network = MLPClassifier((HIDDEN,), alpha=0.03, batch_size=batch, max_iter=14, random_state=seed, warm_start=True)
+    network.fit(shapes, kinds)
+    network.set_params(learning_rate_init=1e-4, max_iter=4).fit(shapes, kinds)  # lets the weights settle
     output = np.vstack([network.coefs_[1], network.intercepts_[1]])
     return _layer(network.coefs_[0], network.intercepts_[0], centre), _all_kinds(output, network.classes_)
 
@@ -151,6 +155,14 @@ def _fit_trunk(rows: Floats, kinds: NDArray[np.int_]) -> Floats:
     centre, scale = rows.mean(0), rows.std(0).mean() + 1e-9
     head = LogisticRegression(C=0.03, max_iter=300).fit((rows - centre) / scale, kinds)
     return _all_kinds(_layer(head.coef_.T / scale, head.intercept_, centre), head.classes_)
+
+
+def _fit_mirror(sides: Floats, kinds: NDArray[np.int_]) -> Floats:
+    """With no bias, since mirroring a film about negates its row."""
+    frontal = kinds <= Kind.MIRRORED
+    scale = sides[frontal].std(0).mean() + 1e-9
+    head = LogisticRegression(C=0.02, fit_intercept=False, max_iter=300).fit(sides[frontal] / scale, kinds[frontal])
+    return cast(Floats, head.coef_[0] / scale)
 
 
 def _fit_spread(rows: Floats, kinds: NDArray[np.int_]) -> tuple[Floats, Floats, Floats]:

@@ -2,8 +2,10 @@
 
 Two heads vote on the `Kind` of a picture: a small network on its outline, and a linear one on the trunk's features.
 The distance from known chest films is the backstop for pictures unlike anything that the heads have seen.
+Pooled features cannot tell left from right, so the trunk's vote on mirroring has a head of its own.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -19,7 +21,7 @@ from tksg.pixels import Floats
 
 FORMAT = 1  # of the arrays, and of the outline that they are fitted to
 VIEWS: tuple[View, View] = ("frontal", "lateral")
-MIRROR_ODDS = -1  # log odds from which a film is flagged: a needless flag costs less than a wrong side
+MIRROR_ODDS = -1.5  # log odds from which a film is flagged: a needless flag costs less than a wrong side
 FAULT_ODDS = 2  # log odds against "no chest" from which a refusal names the fault
 
 
@@ -66,20 +68,29 @@ def pooled(features: Floats) -> Floats:
     return cast(Floats, mean / (np.linalg.norm(mean) + 1e-6))
 
 
+def lopsided(features: Floats) -> Floats:
+    """(patches, width) -> (2 * width,): one side less the other, in the upper half and then in the lower."""
+    side = math.isqrt(len(features))
+    across = np.sign(np.arange(side, dtype=np.float32) - (side - 1) / 2) / len(features)
+    rows = across @ features.reshape(side, side, -1)
+    return np.concatenate([rows[: side // 2].sum(0), rows[side // 2 :].sum(0)])
+
+
 @dataclass(frozen=True)
 class Heads:
     outline_hidden: Floats  # (outline + 1, hidden). In each layer, the last row is the bias
     outline_output: Floats  # (hidden + 1, kinds)
     trunk_output: Floats  # (width + 1, kinds)
+    trunk_mirror: Floats  # (2 * width,)
     centres: Floats  # (views, width): the mean of the pooled features
     axes: Floats  # (views, components, width): their principal axes
     deviations: Floats  # (views, components + 1): along each axis, then along any other
 
-    def weigh(self, shape: Floats, summary: Floats) -> Evidence:
-        """`shape` is a picture's `outline`, and `summary` its `pooled` features."""
+    def weigh(self, picture: Floats, features: Floats) -> Evidence:
+        shape, summary = outline(picture), pooled(features)
         hidden = np.maximum(_layer(np.stack([shape, shape[MIRROR]]), self.outline_hidden), 0)
         seen, reflected = _layer(hidden, self.outline_output)
-        layout = (seen + reflected[AS_IN_A_MIRROR]) / 2  # so a film and its mirror image never both pass unflagged
+        layout = (seen + reflected[AS_IN_A_MIRROR]) / 2  # the same verdict whichever way a film faces
         votes = layout / 2 + _layer(summary, self.trunk_output)  # the network is the more overconfident
         chest, refused = votes[: Kind.UPSIDE_DOWN], votes[Kind.UPSIDE_DOWN :]
         view = int(chest.argmax() == Kind.LATERAL)
@@ -91,7 +102,7 @@ class Heads:
             view,
             odds=float(np.logaddexp.reduce(chest) - np.logaddexp.reduce(refused)),
             distance=float(np.linalg.norm(spans) / np.sqrt(len(summary))),
-            mirror_odds=float(layout[Kind.MIRRORED] - layout[Kind.FRONTAL]),
+            mirror_odds=float(layout[Kind.MIRRORED] - layout[Kind.FRONTAL] + lopsided(features) @ self.trunk_mirror),
             fault=_fault(votes),
         )
 
@@ -118,7 +129,7 @@ class Screen:
         """`picture` is (side, side) in [0, 1]; `features` (patches, width) is the trunk's output for it."""
         if problem := emptiness(picture):
             return Verdict(None, problem)
-        found = self._heads.weigh(outline(picture), pooled(features))
+        found = self._heads.weigh(picture, features)
         if not (found.odds >= self._least_odds[found.view] and found.distance <= self._most_distance[found.view]):
             return Verdict(None, PROBLEMS[found.fault])
         view = VIEWS[found.view]
@@ -127,11 +138,12 @@ class Screen:
 
 def emptiness(picture: Floats) -> str | None:
     """The problem of a picture that shows nothing at all."""
-    deviation = picture.std()
-    if deviation < 1 / 255:
+    coarse = resized(picture, len(picture) // 8)
+    dark, bright = np.percentile(coarse, (3, 97))  # a blank film may still carry a marker
+    if bright - dark < 2 / 255:
         return BLANK
     # Averaging 8 x 8 pixels leaves an eighth of white noise, and nearly all of a film.
-    return NOISE if resized(picture, len(picture) // 8).std() < deviation / 5 else None
+    return NOISE if coarse.std() < picture.std() / 5 else None
 
 
 def choose(verdicts: Sequence[Verdict]) -> list[int]:
