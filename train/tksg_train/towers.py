@@ -133,5 +133,5 @@ def _download(name: str) -> Path:
     except (OSError, ValueError) as error:
         raise TksgError(
             f"{repository} is not a folder here, and could not be fetched from the Hugging Face hub. Run "
-            f"`hf download {repository} --local-dir FOLDER` on a machine with a network, and name a copy of that folder."
+            f"`hf download {repository} --local-dir FOLDER` on a connected machine, and name a copy of that folder."
         ) from error
