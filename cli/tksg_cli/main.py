@@ -6,6 +6,8 @@ import typer
 
 from tksg.errors import TksgError, printable
 from tksg_cli.bundles import calibrate, export, quantize
+from tksg_cli.compile import compile_engines
+from tksg_cli.doctor import doctor
 from tksg_cli.evaluate import evaluate
 from tksg_cli.label import label
 from tksg_cli.report import demo, report
@@ -25,6 +27,8 @@ app.command()(train)
 app.command()(export)
 app.command()(quantize)
 app.command()(calibrate)
+app.command("compile")(compile_engines)
+app.command()(doctor)
 
 
 def main() -> None:

@@ -56,7 +56,7 @@ class Engine:
 
     @property
     def batch_size(self) -> int:
-        return self.inference.backend.lanes * self.inference.backend.study_rows
+        return self.inference.batch_size
 
     def encode(self, pictures: Sequence[Floats]) -> Floats:
         """The trunk's features, (pictures, patches, features)."""

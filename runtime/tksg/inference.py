@@ -1,11 +1,13 @@
 """Runs a bundle's stages on a back end: pixels to features, and features to guidance and words."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tksg.backends import Backend, OutOfMemoryError
 from tksg.bundle import Bundle
@@ -16,6 +18,7 @@ from tksg.pixels import Floats, prepare
 from tksg.search import Hypothesis, allowed_words, beam_search
 
 T = TypeVar("T")
+P = TypeVar("P")
 R = TypeVar("R")
 
 
@@ -45,6 +48,17 @@ class Answer:
     hypothesis: Hypothesis
 
 
+@dataclass(frozen=True)
+class _Batch:
+    """Requests whose look-ups are done."""
+
+    views: Floats
+    retrieved: Floats
+    similar: Sequence[list[Similar]]
+    allowed: NDArray[np.bool_]
+    plans: Sequence[Sequence[int]]
+
+
 class Inference:
     """Splits work over the back end's lanes. Takes one call at a time."""
 
@@ -54,43 +68,69 @@ class Inference:
         self.allowed = allowed_words(self.vocabulary)
         self.index = ReportIndex(bundle)
         self._lanes = ThreadPoolExecutor(backend.lanes, "tksg-lane")
+        self._host = ThreadPoolExecutor(1, "tksg-host")
+
+    @property
+    def batch_size(self) -> int:
+        """How many studies in one call keep the back end busy."""
+        return self.backend.lanes * self.backend.batches * self.backend.study_rows
 
     def encode(self, pictures: Sequence[Floats]) -> list[Encoded]:
-        return self._spread(self._encode, pictures, "image_rows")
+        return self._spread(self._pixels, self._encode, pictures, "image_rows")
 
     def features(self, pictures: Sequence[Floats]) -> Floats:
         return np.stack([image.features for image in self.encode(pictures)])
 
     def answer(self, requests: Sequence[Request]) -> list[Answer]:
-        return self._spread(self._answer, requests, "study_rows")
+        return self._spread(self._look_up, self._answer, requests, "study_rows")
 
-    def _spread(self, stage: Callable[[Sequence[T]], list[R]], items: Sequence[T], limit: str) -> list[R]:
-        """`limit` names the back end's largest batch, which is halved for good when its memory runs out."""
+    def _spread(
+        self, ready: Callable[[Sequence[T]], P], stage: Callable[[P], list[R]], items: Sequence[T], limit: str
+    ) -> list[R]:
+        """`ready` is the host's part of a batch, and `stage` the back end's. On a GPU the first runs ahead.
+
+        `limit` names the back end's largest batch, which is halved for good when its memory runs out.
+        """
+
+        def submit(batch: Sequence[T], ahead: bool) -> Future[list[R]]:
+            inputs = self._host.submit(ready, batch).result if ahead else partial(ready, batch)
+            return self._lanes.submit(lambda: stage(inputs()))
+
         while True:
             rows = max(1, min(getattr(self.backend, limit), -(-len(items) // self.backend.lanes)))
-            jobs = [self._lanes.submit(stage, items[start : start + rows]) for start in range(0, len(items), rows)]
+            ahead = self.backend.batches > 1 and len(items) > rows
+            jobs = [submit(items[start : start + rows], ahead) for start in range(0, len(items), rows)]
             errors = [job.exception() for job in jobs]  # waits, so that no lane is busy when this call ends
             if rows == 1 or not any(isinstance(error, OutOfMemoryError) for error in errors):
                 return [result for job in jobs for result in job.result()]
             setattr(self.backend, limit, rows // 2)
 
-    def _encode(self, pictures: Sequence[Floats]) -> list[Encoded]:
-        space = self.backend.workspace(len(pictures))
-        space.put("pixels", np.stack([prepare(picture, self.manifest.preprocessing) for picture in pictures]))
+    def _pixels(self, pictures: Sequence[Floats]) -> Floats:
+        return np.stack([prepare(picture, self.manifest.preprocessing) for picture in pictures])
+
+    def _encode(self, pixels: Floats) -> list[Encoded]:
+        space = self.backend.workspace(len(pixels))
+        space.put("pixels", pixels)
         space.run("encode")
         return list(map(Encoded, space.get("features"), space.get("query")))
 
-    def _answer(self, requests: Sequence[Request]) -> list[Answer]:
+    def _look_up(self, requests: Sequence[Request]) -> _Batch:
         found = [self.index.retrieve(np.mean([view.query for view in r.views], 0), r.patient) for r in requests]
         allowed = np.tile(self.allowed, (len(requests), 1))
         for row, request in zip(allowed, requests, strict=True):
             row[list(request.banned)] = False
-        space = self.backend.workspace(len(requests))
-        space.put("views", np.stack([np.concatenate([r.views[0].features, r.views[-1].features]) for r in requests]))
-        space.put("retrieved", np.stack([mean for mean, _ in found]))
+        views = np.stack([view.features for request in requests for view in (request.views[0], request.views[-1])])
+        means, similar = zip(*found, strict=True)
+        plans = [request.plan for request in requests]
+        return _Batch(views.reshape(len(requests), -1, views.shape[2]), np.stack(means), similar, allowed, plans)
+
+    def _answer(self, batch: _Batch) -> list[Answer]:
+        space = self.backend.workspace(len(batch.views))
+        space.put("views", batch.views)
+        space.put("retrieved", batch.retrieved)
         space.run("guide")
         words, concepts = self.vocabulary.words, self.manifest.concepts
         keywords = [[words[concepts[index]] for index in row] for row in space.get("keywords").tolist()]
         evidence = space.get("evidence")
-        hypotheses = beam_search(space, self.manifest.search, allowed, [request.plan for request in requests])
-        return list(map(Answer, evidence, keywords, (similar for _, similar in found), hypotheses))
+        hypotheses = beam_search(space, self.manifest.search, batch.allowed, batch.plans)
+        return list(map(Answer, evidence, keywords, batch.similar, hypotheses))

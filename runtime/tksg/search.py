@@ -108,6 +108,7 @@ def _collect(space: Workspace, rows: NDArray[np.intp]) -> list[Hypothesis]:
     for row in rows:
         cut_off = bool(finished[row, 0] < DEAD / 2)
         tokens = [token for token in (words[row, 0] if cut_off else best[row]).tolist() if token > END]
-        score = (scores if cut_off else finished)[row, 0] if np.isfinite(scores[row]).all() else np.nan
+        sound = np.isfinite(scores[row]).all() and scores[row, 0] > DEAD / 2  # on a GPU, a NaN empties its beam
+        score = (scores if cut_off else finished)[row, 0] if sound else np.nan
         hypotheses.append(Hypothesis(tokens, float(score), cut_off))
     return hypotheses

@@ -1,6 +1,7 @@
 """What a back end is: it holds named buffers and runs the bundle's graphs on them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -49,7 +50,9 @@ class Backend(ABC):
     """Registered under the entry-point group `tksg.backends`. One that cannot run raises TksgError with the cure."""
 
     device: str  # what runs the graphs, in words
+    remarks: Collection[str] = ()  # what makes it slower than it should be, in sentences
     lanes = 1  # how many workspaces may be in use at once, each on its own thread
+    batches = 1  # for each lane in one call; with several, the host prepares the next while the device runs one
     image_rows: int  # the most rows in a workspace that runs `encode`
     study_rows: int  # the most rows in one that runs `guide` and `step`
 

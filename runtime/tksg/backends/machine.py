@@ -1,0 +1,48 @@
+"""This machine, as far as a back end's faults and speed depend on it. It names no host, user or patient."""
+
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tksg.backends.cards import find_cards
+from tksg.backends.trial import Trial, library_versions
+
+
+def describe_machine() -> dict[str, str]:
+    facts = {"system": platform.platform(), "python": platform.python_version()}
+    facts["processor"] = f"{_processor()}, {os.cpu_count()} threads"
+    cards = find_cards()
+    if not cards.usable:
+        facts["card"] = f"NVIDIA, but {cards.problem}" if cards.problem else "no NVIDIA card"
+    else:
+        facts["driver"] = f"{_driver()}, for CUDA {'.'.join(map(str, cards.usable[0].cuda))}"
+    for number, card in enumerate(cards.usable):
+        facts[f"card {number}"] = f"{card.name}, sm{card.capability}, {card.memory} MiB"
+    return facts | library_versions()
+
+
+def anonymous(trial: Trial) -> Trial:
+    """A library's error may give a path, and the home folder has its user's name."""
+
+    def cleaned(text: str) -> str:
+        return text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
+
+    return replace(trial, problem=trial.problem and cleaned(trial.problem), remarks=list(map(cleaned, trial.remarks)))
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def _driver() -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.partition("\n")[0]
+    return "version unknown"

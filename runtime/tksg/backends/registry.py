@@ -1,0 +1,19 @@
+"""The installed back ends. They are entry points, so that the runtime finds PyTorch's without importing upward."""
+
+from importlib.metadata import entry_points
+
+from tksg.backends import Backend
+from tksg.bundle import Bundle
+from tksg.selftest import self_test
+
+GROUP = "tksg.backends"
+
+
+def backend_names() -> list[str]:
+    return sorted(entry_points(group=GROUP).names)
+
+
+def load_backend(bundle: Bundle, name: str) -> tuple[Backend, dict[str, float]]:
+    """The back end, once it has passed the bundle's self-test, and its errors in that."""
+    backend = entry_points(group=GROUP)[name].load()(bundle)
+    return backend, self_test(bundle, backend)
