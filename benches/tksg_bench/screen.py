@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +19,7 @@ from tksg.screen import BLANK, NOISE, PROBLEMS, Kind, Screen, Verdict, choose
 from tksg.tables import read_table
 
 Row = tuple[str, int, int]  # what is counted, how many were right, and of how many
+CHEST_SAMPLES = ("RG1", "siim_chest")
 
 # Written apart from the variations that the check is fitted on. Each has the problem that it should raise, if any.
 CHANGES: dict[str, tuple[Callable[[Floats], Floats], str | None]] = {
@@ -44,19 +46,18 @@ def measure(
     chests: Sequence[Path] = (),
     others: Sequence[Path] = (),
 ) -> Iterator[Row]:
-    """`data` holds iu-xray, other-site and not-chest. `chests` and `others` are more folders to count."""
+    """`data` holds iu-xray, other-site, not-chest and dicom. `chests` and `others` are more folders to count."""
 
     def judge(picture: Floats) -> Verdict:
         picture = resized(np.ascontiguousarray(picture), side)
         return screen.judge(picture, encode([picture])[0])
 
     def judge_all(paths: Iterable[Path]) -> list[Verdict]:
+        """Of the files that the reader lets through."""
         verdicts = []
         for path in paths:
-            try:
+            with suppress(TksgError):
                 verdicts.append(judge(read_picture(path, side)))
-            except TksgError as error:
-                print(f"Not counted, as it never reaches the check: {error}")
         return verdicts
 
     iu = data / "iu-xray"
@@ -81,13 +82,14 @@ def measure(
         yield _row(f"{folder.name} accepted as frontal", (verdict.view == "frontal" for verdict in verdicts))
         yield _row("  of those, not flagged as mirrored", (not v.mirrored for v in verdicts if v.view == "frontal"))
 
-    samples = _files(Path(str(files("data_store") / "data")))  # pydicom-data, whose one chest film is RG1
-    chest = [path for path in samples if path.name.startswith("RG1")]
-    yield _row("pydicom-data's chest films accepted", (verdict.view == "frontal" for verdict in judge_all(chest)))
-    strangers = {folder.name: _files(folder) for folder in (data / "not-chest", *others)}
-    for name, paths in {"pydicom-data's other files": sorted({*samples} - {*chest}), **strangers}.items():
+    samples = {"pydicom-data": _files(Path(str(files("data_store") / "data"))), "dicom": _files(data / "dicom")}
+    chest = [path for paths in samples.values() for path in paths if path.name.startswith(CHEST_SAMPLES)]
+    yield _row("DICOM samples of a chest accepted", (judge(read_picture(p, side)).view == "frontal" for p in chest))
+    strangers = {f"{name}'s other files": [p for p in paths if p not in chest] for name, paths in samples.items()}
+    for name, paths in (strangers | {folder.name: _files(folder) for folder in (data / "not-chest", *others)}).items():
         verdicts = judge_all(paths)
-        yield _row(f"{name} refused", (not choose([verdict]) for verdict in verdicts))
+        yield f"{name} that can be read", len(verdicts), len(paths)
+        yield _row("  of those, refused by their pixels alone", (not choose([verdict]) for verdict in verdicts))
         yield _row("  and not taken for a lateral film", (verdict.view is None for verdict in verdicts))
 
 
@@ -106,7 +108,7 @@ def show(rows: Iterable[Row]) -> None:
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds iu-xray, other-site and not-chest.")],
+    data: Annotated[Path, typer.Argument(help="Holds iu-xray, other-site, not-chest and dicom.")],
     model: Annotated[Path | None, typer.Option(help="A bundle; the starter by default.")] = None,
     changed: Annotated[int, typer.Option(help="How many IU test films to turn, invert, pad and window.")] = 100,
     chests: Annotated[list[Path] | None, typer.Option(help="A folder of frontal films to count too.")] = None,

@@ -40,7 +40,8 @@ def outline(picture: Floats) -> Floats:
     small = (small - small.mean()) / (small.std() + np.float32(1e-6))
     across, down = (cv2.Sobel(small, cv2.CV_32F, dx, 1 - dx) for dx in (1, 0))
     # Dividing by the local contrast makes a faint diaphragm count like a sharp one, whatever the window.
-    contrast = cv2.blur(cv2.magnitude(across, down), (13, 13)) + np.float32(0.1)
+    steepness = np.sqrt(across**2 + down**2)  # cv2.magnitude's last bit changes with where the arrays lie in memory
+    contrast = cv2.blur(steepness, (13, 13)) + np.float32(0.1)
     slopes = cv2.merge([across / contrast, down / contrast]).reshape(-1, 2)
     edges = np.maximum(slopes @ DIRECTIONS, 0).reshape(SIDE, SIDE, -1)
     return np.concatenate([np.sqrt(resized(edges, CELLS)).ravel(), resized(small, CELLS).ravel() / 4])
