@@ -57,6 +57,7 @@ class StandInEngine:
             not_assessed=NOT_ASSESSED,
             keywords=["pneumothorax", *(f"keyword{number}" for number in range(19))],
             similar=[Similar(random.bytes(8).hex(), random.random()) for _ in range(30)],
+            chain={"modality": "X-ray", "organ": "Chest", "condition": ", ".join(present) or "Normal"},
         )
 
 

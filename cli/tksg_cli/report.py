@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from tksg.errors import TksgError, needs_extra, printable
-from tksg.outputs.layout import DEFAULT_FORMATS, FORMATS, SKIPPED
+from tksg.outputs.layout import DEFAULT_FORMATS, FORMATS, SKIPPED, UNWRITTEN
 from tksg_cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from tksg.reporter import Progress, Reporter, Reports
 
 REASONS_SHOWN = 5
-WORTH_A_BAR = {"files": 500, "studies": 2}
+WORTH_A_BAR = {"files": 500, "studies": 2, "documents": 50}
 
 ModelOption = Annotated[
     Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder.", show_default="the starter bundle")
@@ -43,8 +43,8 @@ def report(
         list[str] | None,
         typer.Option(
             "--format",
-            metavar="jsonl|csv|txt|html",
-            help="Repeat it, or separate with commas. JSONL is always written.",
+            metavar="FORMAT",
+            help="html, csv, txt, sr (DICOM), pdf, hl7 or fhir. Separate several with commas. JSONL is always written.",
             show_default="html",
         ),
     ] = None,
@@ -59,7 +59,7 @@ def report(
         ),
     ] = None,
 ) -> None:
-    """Draft a report for each study. Exit status: 0 all reported, 1 some refused or failed, 2 nothing done."""
+    """Draft a report for each study. Exit status: 0 all reported, 1 some not, 2 nothing done."""
     with _running(model, backend) as (reporter, progress):
         reports = reporter.report(
             paths or [],
@@ -131,8 +131,9 @@ def _bar(what: str, done: int, total: int) -> Iterator[Callable[[int], None] | N
     if total - done < WORTH_A_BAR[what] or not sys.stderr.isatty():
         yield None
         return
+    verb = "Writing" if what == "documents" else "Reading"
     with progress_bar() as bar:
-        task = bar.add_task(f"Reading {total - done:,} {what}", total=total, completed=done)
+        task = bar.add_task(f"{verb} {total - done:,} {what}", total=total, completed=done)
         yield lambda done: bar.update(task, completed=done)
 
 
@@ -153,6 +154,9 @@ def _conclude(reports: "Reports", out: Path | None) -> None:
         lines.append(f"  skipped  {_count(len(reports.skipped), 'file')}")
         duplicates = {duplicate for record in reports for duplicate in record.duplicates}
         lines += _commonest(["A duplicate." if entry in duplicates else entry.reason for entry in reports.skipped])
+    if reports.unwritten:
+        lines.append(f"  not written: {_count(len(reports.unwritten), 'document')}, listed in {UNWRITTEN}")
+        lines += _commonest([f"{entry.format}: {entry.reason}" for entry in reports.unwritten])
     if reports.kept:
         lines.append(f"The folder also keeps {_count(reports.kept, 'study')} from files that this run did not read.")
     if out:
@@ -161,7 +165,8 @@ def _conclude(reports: "Reports", out: Path | None) -> None:
     typer.echo("\n".join(map(printable, [*lines, NOTICE])))
     if not reports:
         raise TksgError("No image was found. tksg reads DICOM, PNG, JPEG, TIFF and BMP files.")
-    raise typer.Exit(int(any(record.status != "reported" for record in reports)))
+    missing = any(entry.format != "pdf-dicom" for entry in reports.unwritten)  # a PNG's PDF is whole without it
+    raise typer.Exit(int(missing or any(record.status != "reported" for record in reports)))
 
 
 def _commonest(reasons: list[str]) -> list[str]:
@@ -172,4 +177,5 @@ def _commonest(reasons: list[str]) -> list[str]:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun if number == 1 else {'study': 'studies', 'file': 'files'}[noun]}"
+    plural = "studies" if noun == "study" else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"

@@ -175,6 +175,7 @@ class Pipeline:
             not_assessed=draft.not_assessed,
             keywords=draft.keywords,
             similar=draft.similar,
+            chain=draft.chain,
             flags=flags,
             model=self.model,
             backend=self.engine.backend_name,

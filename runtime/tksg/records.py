@@ -1,5 +1,6 @@
 """What a run says about each study and each skipped file: one line of reports.jsonl or skipped.jsonl."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -12,6 +13,15 @@ VERSION = 1
 @dataclass(frozen=True)
 class Skipped:
     path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Unwritten:
+    """A document that was asked for, and that cannot be tied to its patient or study."""
+
+    study: str
+    format: str
     reason: str
 
 
@@ -61,6 +71,11 @@ class Record:
     @property
     def present(self) -> list[str]:
         return [name for name, finding in self.findings.items() if finding.present]
+
+    @property
+    def revision(self) -> str:
+        """Names this very draft, in its documents and in the audit log."""
+        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
 
     def to_json(self) -> str:
         fields = {name: value for name, value in _fields(self).items() if name != "findings" or value}

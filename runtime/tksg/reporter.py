@@ -10,22 +10,24 @@ from typing import Any, Literal, Self, get_args
 
 from tksg.drafts import Text
 from tksg.errors import TksgError
-from tksg.outputs.layout import DEFAULT_FORMATS, Format
+from tksg.outputs.layout import DEFAULT_FORMATS, Format, check_installed
 from tksg.pipeline import Pipeline
-from tksg.records import Model, Record, Skipped
+from tksg.records import Model, Record, Skipped, Unwritten
 from tksg.studies.eligibility import Rule
 from tksg.studies.grouping import Group
 from tksg.studies.survey import Survey
 from tksg.workers import Workers
 
 PathLike = str | os.PathLike[str]
-Progress = Callable[[Literal["files", "studies"], int, int], None]  # what is counted, how many are done, of how many
+# What is counted, how many are done, and of how many
+Progress = Callable[[Literal["files", "studies", "documents"], int, int], None]
 
 
 class Reports(list[Record]):
     """One record for each study, in the order of their ids."""
 
     skipped: list[Skipped]  # the files that belong to no study
+    unwritten: list[Unwritten]  # the documents that could not be written
     resumed = 0  # how many of the records the output folder held already
     kept = 0  # how many records of other files it holds besides
 
@@ -90,6 +92,7 @@ class Reporter:
                 from tksg.outputs.folder import open_folder
 
                 folder = stack.enter_context(open_folder(target))
+                check_installed(folder.formats(formats))
             pipeline = replace(self.pipeline, text=text, ignored=ignore_tags)
             studies, skipped = survey.result(partial(progress, "files"))
             todo = folder.resume(studies, pipeline.fingerprint) if folder else studies
@@ -108,8 +111,12 @@ class Reporter:
             reports.resumed, reports.kept = len(studies) - len(todo), len(records) - len(studies)
             skipped += [duplicate for record in reports for duplicate in record.duplicates]
             reports.skipped = sorted(skipped, key=lambda entry: entry.path)
+            reports.unwritten = []
             if folder:
                 folder.finish(reports.skipped, formats)
+                unwritten = folder.write_documents(studies, formats, self._workers, partial(progress, "documents"))
+                read = {study.id for study in studies}
+                reports.unwritten = [entry for entry in unwritten if entry.study in read]
         return reports
 
     def close(self) -> None:

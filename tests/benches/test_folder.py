@@ -15,4 +15,4 @@ def test_a_few_studies_are_repeated_into_a_folder_and_all_are_measured(tmp_path)
     assert 0 < found.first_seconds <= found.seconds
     assert found.peak_bytes > 0
     with pytest.raises(TksgError, match="status 2"):
-        measure(manifest, tmp_path / "out", ["--format", "pdf"], stand_in.COMMAND)
+        measure(manifest, tmp_path / "out", ["--format", "docx"], stand_in.COMMAND)

@@ -308,7 +308,7 @@ def test_progress_counts_files_then_studies_and_the_first_study_comes_alone(repo
     [
         ({"paths": "no/such/folder"}, "does not exist"),
         ({"paths": []}, "Give a file or a folder"),
-        ({"formats": ["pdf"]}, "Choose from jsonl, csv, txt, html"),
+        ({"formats": ["docx"]}, "Choose from jsonl, csv, txt, html"),
         ({"ignore_tags": ["sex"]}, "Choose from modality"),
         ({"group": "folder", "manifest": "m.csv"}, "not by both"),
     ],

@@ -125,6 +125,7 @@ def test_a_study_unfolds_into_films_probabilities_similar_cases_and_folded_keywo
     text = unfold(browser).text
     assert f"Cardiomegaly {record.findings['Cardiomegaly'].probability:.2f}" in " ".join(text.split())
     assert record.similar[0].id in text
+    assert "organ: Chest" in text
     assert "Keywords" in text
     assert "keyword3" not in text
     sizes = browser.execute_async_script(

@@ -9,12 +9,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tksg.errors import TksgError
-from tksg.outputs.layout import FORMATS, OWN_NAMES, REPORTS, SKIPPED, STATE, Format
+from tksg.outputs.layout import DOCUMENTS, FORMATS, OWN_NAMES, REPORTS, SKIPPED, STATE, UNWRITTEN, Format
 from tksg.outputs.previews import preview
 from tksg.pipeline import Result
 from tksg.private import owner_only, replacing
-from tksg.records import VERSION, Record, Skipped
+from tksg.records import VERSION, Record, Skipped, Unwritten
 from tksg.studies.grouping import Study
+from tksg.workers import Workers
 
 
 @contextmanager
@@ -108,9 +109,12 @@ class OutputFolder:
                 os.fsync(journal.fileno())
         self.records.update((result.record.study, result.record) for result in results)
 
+    def formats(self, asked: Collection[Format]) -> set[Format]:
+        """The formats that were asked for, and those of earlier runs, so that none is stale."""
+        return {*asked, *(format for format, name in FORMATS.items() if (self.path / name).exists())}
+
     def finish(self, skipped: Sequence[Skipped], formats: Collection[Format]) -> None:
-        """Write the formats that were asked for, and those of earlier runs, so that none is stale."""
-        wanted = {*formats, *(format for format, name in FORMATS.items() if (self.path / name).exists())}
+        wanted = self.formats(formats)
         with _explained(self.path):
             records = self._write_records()
             skipped = self._with_earlier(skipped)
@@ -132,6 +136,25 @@ class OutputFolder:
             for path in self.previews.iterdir():
                 if path.stem not in fingerprints:
                     path.unlink()
+
+    def write_documents(
+        self,
+        studies: Sequence[Study],
+        formats: Collection[Format],
+        workers: Workers,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> list[Unwritten]:
+        """The formats that name the patient. They are made from the studies' files, since no record holds a name."""
+        kinds = [kind for format in sorted(self.formats(formats)) for kind in DOCUMENTS.get(format, ())]
+        if not kinds:
+            return []
+        from tksg.outputs.document_files import write_documents
+
+        with _explained(self.path):
+            unwritten = write_documents(self.path, kinds, self.records.values(), studies, workers, progress)
+            with replacing(self.path / UNWRITTEN) as file:
+                file.writelines(json.dumps(vars(entry)).encode() + b"\n" for entry in unwritten)
+        return unwritten
 
     def _with_earlier(self, skipped: Sequence[Skipped]) -> list[Skipped]:
         """Files that only an earlier run saw stay accounted for, as long as they exist."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tksg.findings import FINDINGS
+from tksg.outputs.wording import not_assessed
 from tksg.records import Record
 from tksg.tables import write_table
 
@@ -21,7 +22,7 @@ def _row(record: Record) -> list[object]:
         *(getattr(record, name) for name in FIELDS),
         record.notice,
         " | ".join(record.present),
-        " | ".join(record.not_assessed),
+        " | ".join(not_assessed(record)),
         " ".join(record.flags),
         *(round(assessed[name].probability, 4) if name in assessed else None for name in FINDINGS),
         " | ".join(image.path for image in record.images),

@@ -1,11 +1,12 @@
 """A plain text for each study, for files and for the terminal."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tksg.errors import printable
+from tksg.outputs.layout import file_stem
+from tksg.outputs.wording import not_assessed
 from tksg.private import replacing
 from tksg.records import Record
 
@@ -25,7 +26,7 @@ def as_text(record: Record) -> str:
         "FINDINGS": record.report,
         "IMPRESSION": record.impression,
         "Triage": record.triage,
-        "Not assessed": ", ".join(record.not_assessed),
+        "Not assessed": ", ".join(not_assessed(record)),
     }
     paragraphs = [
         [record.notice],
@@ -41,16 +42,9 @@ def write_texts(folder: Path, records: Sequence[Record]) -> None:
     folder.mkdir(0o700, exist_ok=True)
     stale = {path for path in folder.iterdir() if OURS.fullmatch(path.name)}
     for record in records:
-        path = folder / _file_name(record.study)
+        path = folder / f"{file_stem(record.study)}.txt"
         stale.discard(path)
         with replacing(path, sync=False) as file:
             file.write(as_text(record).encode())
     for path in stale:
         path.unlink()
-
-
-def _file_name(study: str) -> str:
-    """Valid on every system, and different for different studies even where letter case is not told apart."""
-    stem = re.sub(r"[^A-Za-z0-9.-]+", "_", study)[-80:].lstrip(".-")
-    stem = re.sub(r"^(con|prn|aux|nul|com\d|lpt\d)\.", r"\1_", stem, flags=re.IGNORECASE)  # devices on Windows
-    return f"{stem or '_'}-{hashlib.sha256(ascii(study).encode()).hexdigest()[:12]}.txt"

@@ -70,6 +70,7 @@ def _details(record: Record, films: object) -> dict[str, object]:
         ],
         "notAssessed": record.not_assessed,
         "similar": [(similar.id, round(similar.score, 2)) for similar in record.similar[:5]],
+        "chain": list((record.chain or {}).items()),
         "keywords": record.keywords,
         "images": [(i.path, i.view, i.used, i.reason) for i in record.images],
         "model": f"{record.model.name} {record.model.hash[:12]} on {record.backend}",

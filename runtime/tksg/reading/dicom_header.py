@@ -22,7 +22,7 @@ def open_dicom(path: Path, head: bytes, *, pixels: bool) -> Dataset:
     if DeflatedExplicitVRLittleEndian.encode() in head:
         _check_inflated_size(path, head)
     dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
-    kind = _sop_class(dataset)
+    kind = sop_class(dataset)
     if "Rows" not in dataset and "Image Storage" not in kind.name:
         if kind.keyword or (kind.is_valid and kind.is_private and "Modality" in dataset):
             raise NotAnImageError(f"This DICOM object is not an image ({kind.name}).")
@@ -54,15 +54,15 @@ def dimensions(dataset: Dataset) -> tuple[int, int, int]:
 
 
 def read_tags(dataset: Dataset) -> Tags:
-    kind = _sop_class(dataset).name
+    kind = sop_class(dataset).name
     name = " ".join(re.findall(r"\w+", text(dataset, "PatientName").split("=")[0].casefold()))
     birth, accession = text(dataset, "PatientBirthDate"), text(dataset, "AccessionNumber")
-    day = _date(text(dataset, "StudyDate"))
+    day = parse_date(text(dataset, "StudyDate"))
     clock = re.match(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-5]\d)?", text(dataset, "StudyTime"))
     moment = f"{day}T{':'.join(clock.groups('00'))}" if day and clock else str(day or "")
     invalid = {  # PS3.5 6.2: SH and DA
         "accession number": len(accession) > 16 or "\\" in accession or not accession.isprintable(),
-        "birth date": bool(birth) and not (birth.isdecimal() and _date(birth)),
+        "birth date": bool(birth) and not (birth.isdecimal() and parse_date(birth)),
     }
     return Tags(
         study_uid=text(dataset, "StudyInstanceUID"),
@@ -71,7 +71,7 @@ def read_tags(dataset: Dataset) -> Tags:
         issuer=text(dataset, "IssuerOfPatientID"),
         institution=text(dataset, "InstitutionName"),
         name_digest=name and hashlib.sha256(name.encode()).hexdigest()[:16],
-        birth_date=str(_date(birth) or ""),
+        birth_date=str(parse_date(birth) or ""),
         sex=_code(dataset, "PatientSex"),
         accession=accession,
         study_datetime=moment,
@@ -80,7 +80,7 @@ def read_tags(dataset: Dataset) -> Tags:
         or text(dataset, "ContentDate") + text(dataset, "ContentTime"),
         modality=kind[:2] if re.match("(CT|MR) Image", kind) else _code(dataset, "Modality"),
         body_part=_code(dataset, "BodyPartExamined"),
-        age=_age(text(dataset, "PatientAge"), _date(birth), day),
+        age=_age(text(dataset, "PatientAge"), parse_date(birth), day),
         for_processing="For Processing" in kind or text(dataset, "PresentationIntentType") == "FOR PROCESSING",
         derivation=2 if "Secondary Capture" in kind else int(text(dataset, "ImageType").startswith("DERIVED")),
         invalid=tuple(attribute for attribute, broken in invalid.items() if broken),
@@ -92,12 +92,12 @@ def _code(dataset: Dataset, keyword: str) -> str:
     return text(dataset, keyword).partition("\0")[0].upper()
 
 
-def _sop_class(dataset: Dataset) -> UID:
+def sop_class(dataset: Dataset) -> UID:
     uid = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
     return UID(uid, pydicom.config.IGNORE)
 
 
-def _date(value: str) -> date | None:
+def parse_date(value: str) -> date | None:
     if parts := re.fullmatch(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)", value):  # ACR-NEMA wrote 1993.08.22
         with suppress(ValueError):
             return date(*map(int, parts.groups()))

@@ -39,8 +39,8 @@ def read_source(name: str) -> Source:
     path, dicom, tags = Path(name), False, Tags()
     stamp: tuple[int, ...] = ()
     try:
-        with _explained():
-            stamp = _stamp(path.stat())
+        with explained():
+            stamp = stamp_of(path.stat())
             head, dicom = _recognise(path)
             if not dicom:
                 return Source(name, stamp, size=raster_size(path, head))
@@ -58,9 +58,9 @@ def read_source(name: str) -> Source:
 def read_pixels(source: Source, side: int) -> Floats | Problem:
     """The picture, unless the file is no longer the one whose header was read."""
     try:
-        with _explained():
+        with explained():
             picture = decode(Path(source.path), side)
-            if _stamp(Path(source.path).stat()) != source.stamp:
+            if stamp_of(Path(source.path).stat()) != source.stamp:
                 raise UnreadableError("The file changed while it was being read. Run the command again.")
             return picture
     except UnreadableError as error:
@@ -68,7 +68,7 @@ def read_pixels(source: Source, side: int) -> Floats | Problem:
 
 
 def decode(path: Path, side: int) -> Floats:
-    with _explained():
+    with explained():
         head, dicom = _recognise(path)
         if not dicom:
             return raster_picture(path, head, side)
@@ -99,12 +99,12 @@ def _recognise(path: Path) -> tuple[bytes, bool]:
     return head, dicom
 
 
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
+def stamp_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """Parsers and decoders raise all kinds of exception on a damaged file."""
     try:
         yield

@@ -80,6 +80,9 @@ function body(details) {
       make("p", { className: "hint" }, "Choose a finding for its heat map: coarse evidence, not a location."));
   }
   if (details.notAssessed.length) add("Not assessed", make("p", {}, details.notAssessed.join(", ")));
+  if (details.chain.length) {
+    add("Chain of answers", list(details.chain.map(([question, answer]) => `${question}: ${answer}`)));
+  }
   if (details.similar.length) add("Similar cases", list(details.similar.map(([id, score]) => `${id} (${score})`)));
   add("Files", list(details.images.map(([path, view, used, reason]) =>
     `${path} (${view ?? "no view"}, ${used ? "used" : "not used"}) ${reason ?? ""}`)));
