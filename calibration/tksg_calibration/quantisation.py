@@ -8,6 +8,8 @@ import numpy as np
 from safetensors.numpy import save
 
 from tksg.backends.cpu import CpuBackend
+from tksg.backends.precision import INT8_GATE
+from tksg.backends.stand_in import StandInBackend
 from tksg.bundle import WEIGHTS, Arrays, Bundle
 from tksg.datasets import Example
 from tksg.errors import TksgError
@@ -94,5 +96,9 @@ def quantise(
         tell(f"With {1 - share:.0%} of the work in int8, {gate}.")
         if gate.passed:
             scores = {f"int8_{name}": value for name, value in (asdict(gate) | {"float_share": share}).items()}
-            return small.amend(folder, scores=bundle.manifest.scores | scores)
+            cheap = outcomes(Inference(small, StandInBackend(small, "int8")), val, task("int8 for GPUs"))
+            gate = compare(exact, cheap, bundle.manifest.operating_points, *reports)
+            tell(f"In TensorRT's form, {gate}. --backend tensorrt-int8 is {'' if gate.passed else 'not '}allowed.")
+            scores |= {f"gpu_int8_{name}": value for name, value in asdict(gate).items()} | {INT8_GATE: gate.passed}
+            return small.amend(folder, scores=bundle.manifest.scores | {k: float(v) for k, v in scores.items()})
     raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. Use the float bundle.")

@@ -23,7 +23,7 @@ ModelOption = Annotated[
     Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder.", show_default="the starter bundle")
 ]
 BackendOption = Annotated[
-    Literal["auto", "cpu", "cuda", "tensorrt", "torch"], typer.Option(help="What runs the model.")
+    Literal["auto", "cpu", "cuda", "tensorrt", "tensorrt-int8", "torch"], typer.Option(help="What runs the model.")
 ]
 
 

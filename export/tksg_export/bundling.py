@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import torch
 from safetensors.numpy import save
 
-from tksg.bundle import INDEX, SELF_TEST, STUDIES, WEIGHTS, Arrays, Bundle, Manifest, hashed_id
+from tksg.bundle import SELF_TEST, WEIGHTS, Arrays, Bundle, Manifest
 from tksg.datasets import Example
 from tksg.errors import TksgError
-from tksg.index import build_index
+from tksg.index import index_files
 from tksg.language.tokenizer import Vocabulary
 from tksg.pixels import Preprocessing
 from tksg.selftest import answers
@@ -32,19 +31,6 @@ def stored_weights(model: Tksg) -> Arrays:
         tensor.copy_(stored)
         weights[name] = stored.contiguous().numpy()
     return weights
-
-
-def index_files(model: Tksg, manifest: Manifest, studies: Sequence[Example]) -> dict[str, bytes]:
-    vocabulary = Vocabulary(manifest.vocabulary)
-    embeddings = model.retriever.embed([vocabulary.encode(study.report) for study in studies]).numpy()
-    distinct, nodes = np.unique(embeddings.round(6), axis=0, return_inverse=True)
-    order = np.argsort(nodes, kind="stable")
-    table = {
-        "ids": np.array([hashed_id(manifest.salt, study.id) for study in studies], np.uint64)[order],
-        "patients": np.array([hashed_id(manifest.salt, study.patient) for study in studies], np.uint64)[order],
-        "nodes": nodes[order].astype(np.int32),
-    }
-    return {INDEX: build_index(distinct), STUDIES: save(table)}
 
 
 @torch.no_grad()
@@ -76,7 +62,9 @@ def write_bundle(
         licence=licence,
     )
     known = answers(EagerWorkspace(model, manifest.search), manifest)
-    files = {WEIGHTS: save(weights), SELF_TEST: save(known), **index_files(model, manifest, studies)}
+    embeddings = model.retriever.embed(list(map(Vocabulary(run.vocabulary).encode, (s.report for s in studies))))
+    files = index_files(embeddings.numpy(), [s.id for s in studies], [s.patient for s in studies], manifest.salt)
+    files |= {WEIGHTS: save(weights), SELF_TEST: save(known)}
     for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
         files[name] = graph
         advance(done, 4)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, normalize
 
+from tksg.index import embed_reports, word_sums
 from tksg.language.tokenizer import STOP
 
 
@@ -34,14 +34,8 @@ class Retriever(nn.Module):
             products[np.ix_(bag, bag)] += np.outer(row, row)
         axes = np.linalg.eigh(products)[1][:, ::-1][:, : self.words.shape[1]]
         self.words[:, : axes.shape[1]] = torch.from_numpy(weights[:, None] * axes)
-        self.centre[:] = self._unit_sums(reports).mean(0)
+        self.centre[:] = torch.from_numpy(word_sums(self.words.cpu().numpy(), reports).mean(0))
 
     def embed(self, reports: Sequence[Sequence[int]]) -> Tensor:
         """(reports, embedding), of unit length."""
-        return normalize(self._unit_sums(reports) - self.centre)
-
-    def _unit_sums(self, reports: Sequence[Sequence[int]]) -> Tensor:
-        bags = [sorted(set(report)) for report in reports]
-        tokens = torch.tensor([token for bag in bags for token in bag], device=self.words.device)
-        starts = torch.tensor([0, *map(len, bags[:-1])], device=self.words.device).cumsum(0)
-        return normalize(embedding_bag(tokens, self.words, starts, mode="sum"))
+        return self.words.new_tensor(embed_reports(self.words.cpu().numpy(), self.centre.cpu().numpy(), reports))
