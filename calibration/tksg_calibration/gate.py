@@ -41,7 +41,8 @@ def outcomes(inference: Inference, studies: Sequence[Example], advance: Advance 
 @dataclass(frozen=True)
 class Gate:
     drift: float  # the mean difference of a probability
-    agreement: float  # of the decisions on the assessed findings. The others would agree trivially
+    agreement: float  # of the decisions: to deny an assessed finding or not, and to assert it or not
+    same_state: float  # the share of assessed findings on which both decisions agree
     bleu_drop: float
 
     @property
@@ -62,11 +63,12 @@ def compare(
     references: Sequence[str],
     training_reports: Sequence[str],
 ) -> Gate:
-    agreed = [
-        point.decide(one[FINDINGS.index(name)]) is point.decide(other[FINDINGS.index(name)])
-        for one, other in zip(exact.probabilities, cheap.probabilities, strict=True)
-        for name, point in points.items()
-    ]
+    agreed, same = [], []
+    for name, point in points.items():
+        one, other = (found.probabilities[:, FINDINGS.index(name)] for found in (exact, cheap))
+        sides = [(one < cut) == (other < cut) for cut in (point.deny_below, point.assert_from) if cut is not None]
+        agreed += sides
+        same.append(np.all(sides, 0))
     before, after = (r2gen_scores(references, found.texts, training_reports)["bleu_4"] for found in (exact, cheap))
     drift = np.abs(exact.probabilities - cheap.probabilities).mean()
-    return Gate(float(drift), float(np.mean(agreed or [True])), before - after)
+    return Gate(float(drift), float(np.mean(agreed or 1)), float(np.mean(same or 1)), before - after)

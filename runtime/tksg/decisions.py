@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tksg.drafts import Finding
-from tksg.findings import FINDINGS, NO_FINDING
+from tksg.findings import FINDINGS, KINDS, NO_FINDING
 from tksg.pixels import Floats
 
 
@@ -33,5 +33,8 @@ def probabilities(evidence: Floats) -> Floats:
 def decide(found: Floats, points: Mapping[str, OperatingPoint]) -> dict[str, Finding]:
     """A finding with no operating point is not assessed. No Finding is never asserted, as it would cover those too."""
     present = {name: point.decide(found[FINDINGS.index(name)]) for name, point in points.items()}
+    for name, kinds in KINDS.items():
+        if present.get(name) is False and any(map(present.get, kinds)):
+            present[name] = None
     present[NO_FINDING] = False if any(present.get(name) for name in points if name != "Support Devices") else None
     return {name: Finding(round(float(p), 4), present.get(name)) for name, p in zip(FINDINGS, found, strict=True)}

@@ -1,7 +1,9 @@
 """The default draft: only what the detectors back, in the decoder's words where those say no more than that."""
 
+import re
 from collections.abc import Mapping
 
+from tksg.findings import KINDS
 from tksg.language.labeler import Labeler, Sentence
 
 Decisions = Mapping[str, bool | None]  # assessed finding -> present, absent or indeterminate
@@ -11,7 +13,7 @@ WORDING = {
     "Enlarged Cardiomediastinum": ("mediastinal widening", "The mediastinum is widened.", "No mediastinal widening."),
     "Cardiomegaly": ("cardiomegaly", "The heart is enlarged.", "The heart is not enlarged."),
     "Lung Opacity": ("lung opacity", "There is lung opacity.", "No lung opacity."),
-    "Lung Lesion": ("lung nodule or mass", "There is a lung nodule or mass.", "No lung nodule or mass."),
+    "Lung Lesion": ("lung nodule or mass", "There is a focal lung lesion.", "No lung nodule or mass."),
     "Edema": ("pulmonary edema", "There is pulmonary edema.", "No pulmonary edema."),
     "Consolidation": ("consolidation", "There is consolidation.", "No consolidation."),
     "Pneumonia": ("pneumonia", "There are signs of pneumonia.", "No signs of pneumonia."),
@@ -23,7 +25,9 @@ WORDING = {
     "Support Devices": ("support device", "A support device is present.", "No support device."),
 }
 NOTHING_ASSESSED = "This model is not validated for any finding."
+UNSURE, SILENT = "Other findings are indeterminate or were not assessed.", "Other findings were not assessed."
 STATES = {True: "positive", False: "negative", None: None}
+_CLEAR = re.compile(r"\bclear\b", re.IGNORECASE)  # said of the lungs, it denies every kind of opacity
 
 
 def backed(sentence: Sentence, decisions: Decisions) -> bool:
@@ -31,6 +35,7 @@ def backed(sentence: Sentence, decisions: Decisions) -> bool:
     return (
         bool(sentence.mentions)
         and not (sentence.compares or sentence.others)
+        and (not _CLEAR.search(sentence.text) or all(decisions.get(name) is False for name in KINDS["Lung Opacity"]))
         and all(
             mention.state == STATES[decisions.get(mention.finding)]
             and not (mention.side or mention.zone or mention.size or mention.severity)
@@ -40,7 +45,7 @@ def backed(sentence: Sentence, decisions: Decisions) -> bool:
 
 
 def checked_text(raw: str, decisions: Decisions, labeler: Labeler) -> str:
-    """States each assessed finding once: those present, then those indeterminate, then those absent."""
+    """States each decided finding once: those present, then those absent. The impression names the indeterminate."""
     worded: dict[str, str] = {}
     for sentence in labeler.sentences(raw):
         named = {mention.finding for mention in sentence.mentions}
@@ -48,16 +53,14 @@ def checked_text(raw: str, decisions: Decisions, labeler: Labeler) -> str:
             worded |= dict.fromkeys(named, sentence.text.rstrip(".") + ".")
     present = [worded.get(name, WORDING[name][1]) for name, state in decisions.items() if state]
     absent = [worded.get(name, WORDING[name][2]) for name, state in decisions.items() if state is False]
-    unsure = [f"{_listed(decisions, None, 'and').capitalize()} cannot be excluded."] * (None in decisions.values())
-    return " ".join(dict.fromkeys([*present, *unsure, *absent])) or NOTHING_ASSESSED
+    return " ".join([*dict.fromkeys(present + absent), UNSURE if None in decisions.values() else SILENT])
 
 
 def impression(decisions: Decisions) -> str:
     """One line. It never calls a study normal, since much is not assessed."""
-    if any(decisions.values()):
-        return f"{_listed(decisions, True, 'and').capitalize()}."
-    if None in decisions.values():
-        return f"Indeterminate for {_listed(decisions, None, 'and')}."
+    present, unsure = (_listed(decisions, state, "and") for state in (True, None))
+    if present or unsure:
+        return " ".join(filter(None, (present and f"{present.capitalize()}.", unsure and f"Indeterminate: {unsure}.")))
     if decisions:
         return f"No {_listed(decisions, False, 'or')}; nothing else was assessed."
     return NOTHING_ASSESSED
