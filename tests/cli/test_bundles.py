@@ -1,0 +1,110 @@
+"""From a manifest to reports, through the commands."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from typer.testing import CliRunner
+
+from tiny import HEARTS
+from tksg.bundle import WEIGHTS, Bundle
+from tksg.errors import TksgError
+from tksg_calibration import gate
+from tksg_cli.main import app
+
+
+def tksg(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def exported(tiny_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("exported") / "site"
+    assert "100.0% of its texts are PyTorch's" in tksg("export", tiny_run, "--out", out).output
+    return out
+
+
+def test_a_trained_and_quantised_model_reports_what_the_pictures_show(exported, tiny_dataset, tmp_path):
+    tksg("quantize", tiny_dataset, "--model", exported, "--out", tmp_path / "small")
+    assert Bundle.open(tmp_path / "small").manifest.precision == "int8"
+    images = [tiny_dataset.with_name(f"{number}-0.png") for number in range(46, 50)]
+    tksg("report", *images, "--model", tmp_path / "small", "--out", tmp_path / "out")
+    records = [json.loads(line) for line in (tmp_path / "out" / "reports.jsonl").read_text().splitlines()]
+    assert [HEARTS[1] in record["report"] for record in records] == [False, True, False, True]
+    assert {record["model"]["name"] for record in records} == {"small"}
+
+
+def test_a_model_that_fails_the_gate_is_not_written(exported, tiny_dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate, "MAX_DRIFT", 0)
+    with pytest.raises(TksgError, match="fails the accuracy gate"):
+        tksg("quantize", tiny_dataset, "--model", exported, "--out", tmp_path / "small")
+    assert not list(tmp_path.iterdir())
+
+
+def test_calibration_changes_no_weight_and_refuses_studies_that_were_trained_on(exported, tiny_dataset, tmp_path):
+    assert "Cardiomegaly: AUROC" in tksg("calibrate", tiny_dataset, "--model", exported, "--out", tmp_path / "a").output
+    assert (tmp_path / "a" / WEIGHTS).read_bytes() == (exported / WEIGHTS).read_bytes()
+    with pytest.raises(TksgError, match="was trained on 24 of these studies"):
+        tksg("calibrate", tiny_dataset, "--model", exported, "--split", "all", "--out", tmp_path / "b")
+
+
+def test_export_never_replaces_a_folder(tiny_run, exported):
+    with pytest.raises(TksgError, match="exists already"):
+        tksg("export", tiny_run, "--out", exported)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tiny_dataset, tiny_run, tmp_path, monkeypatch):
+    from tksg_train.runs import BEST
+    from tksg_train.training import Trainer
+
+    settings = tmp_path / "settings.toml"
+    settings.write_text("save_every = 2\n" + tiny_dataset.with_name("settings.toml").read_text())
+    command, learn = ("train", tiny_dataset, "--out", tmp_path / "run", "--config", settings), Trainer.learn
+
+    def killed(self, *arguments):
+        if self.step == 5:
+            raise SystemExit(9)
+        return learn(self, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "learn", killed)
+        assert tksg(*command).exit_code == 9
+    assert tksg(*command).exit_code == 0
+    resumed, whole = (load_file(folder / BEST) for folder in (tmp_path / "run", tiny_run))
+    assert all(np.array_equal(resumed[name], whole[name]) for name in whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("index.hnsw", lambda content: content[:-9], "index.hnsw does not match"),
+        ("manifest.json", lambda content: content[:99], "manifest.json cannot be read"),
+        ("manifest.json", lambda content: content.replace(b'"beams": 3', b'"beams": 4'), "json does not match"),
+        ("manifest.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "format 99.*Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_bundle_is_refused_by_name(name, change, cause, tiny_bundle, tmp_path):
+    folder = shutil.copytree(tiny_bundle.folder, tmp_path / "mine")
+    (folder / name).write_bytes(change((folder / name).read_bytes()))
+    with pytest.raises(TksgError, match=f"mine.*{cause}"):
+        tksg("demo", "--model", folder)
+
+
+def test_doctor_tests_each_back_end(tiny_bundle):
+    found = json.loads(tksg("doctor", "--json", "--model", tiny_bundle.folder).stdout)
+    trials = {trial["name"]: trial for trial in found["backends"]}
+    assert set(trials) == {"cpu", "cuda", "tensorrt", "tensorrt-int8", "torch"}
+    assert all(trials[name]["milliseconds"] > 0 and not trials[name]["problem"] for name in ("cpu", "torch"))
+    assert "onnx" in found["machine"]
+
+
+def test_compile_builds_three_engines_with_no_card_and_keeps_them(tiny_bundle, tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    command = "compile", "--model", tiny_bundle.folder, "--target", "sm89", "--out", tmp_path
+    tksg(*command)
+    built = {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+    tksg(*command)
+    assert len(built) == 3
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()} == built

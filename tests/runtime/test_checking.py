@@ -1,0 +1,53 @@
+import pytest
+
+from tksg.decisions import OperatingPoint, decide
+from tksg.findings import FINDINGS
+from tksg.language.checking import WORDING, checked_text, impression
+from tksg.language.labeler import Labeler, strongest
+from tksg.language.tokenizer import Vocabulary
+
+LABELER = Labeler()
+
+
+@pytest.mark.parametrize("name", WORDING)
+@pytest.mark.parametrize("present", [True, False])
+def test_a_plain_sentence_reads_as_its_finding_alone(name, present):
+    text = checked_text("", {name: present}, LABELER)
+    assert strongest(LABELER.sentences(text)) == {name: "positive" if present else "negative"}
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "The heart is normal in size.",
+        "There is a small left pleural effusion.",
+        "Stable cardiomegaly.",
+        "No pneumothorax.",
+        "The lungs are clear.",
+        "No acute disease.",
+        "The spine is degenerative.",
+    ],
+)
+def test_a_sentence_that_no_detector_backs_is_dropped(sentence):
+    decisions = {"Cardiomegaly": True, "Pleural Effusion": True, "Lung Opacity": False}
+    assert checked_text(sentence, decisions, LABELER) == checked_text("", decisions, LABELER)
+
+
+def test_the_decoder_words_what_is_backed_and_the_impression_names_what_is_open():
+    decisions = {"Cardiomegaly": False, "Atelectasis": None, "Pleural Effusion": True}
+    assert checked_text("Heart size is normal.", decisions, LABELER) == (
+        "There is a pleural effusion. Heart size is normal. Other findings are indeterminate or were not assessed."
+    )
+    assert impression(decisions) == "Pleural effusion. Indeterminate: atelectasis."
+
+
+def test_opacity_is_not_denied_beside_one_of_its_kinds():
+    points = dict.fromkeys(("Lung Opacity", "Atelectasis"), OperatingPoint(0.1, 0.5, 20, 0.8))
+    findings = decide([0.9 * (name == "Atelectasis") for name in FINDINGS], points)
+    assert [findings[name].present for name in (*points, "Fracture", "No Finding")] == [None, True, None, False]
+
+
+def test_text_keeps_decimals_units_and_sides_and_loses_placeholders():
+    report = "A 1.5 cm nodule (right upper lobe), near T12. No XXXX pneumothorax."
+    vocabulary = Vocabulary.learn([("a", report)], 1)
+    assert vocabulary.decode(vocabulary.encode(report)) == report.replace("XXXX ", "")

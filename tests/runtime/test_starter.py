@@ -1,0 +1,84 @@
+"""The shipped bundle, on real films."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from films import write_dicom
+from tksg import Reporter
+from tksg.backends.cpu import CpuBackend
+from tksg.bundle import STARTER, Bundle
+from tksg.datasets import read_splits
+from tksg.inference import Inference, Request
+from tksg.language.labeler import Labeler, strongest
+from tksg.reading import read_picture
+
+data_store = pytest.importorskip("data_store")
+RG1 = Path(data_store.__file__).parent / "data" / "RG1_UNCR.dcm"
+
+
+@pytest.fixture(scope="module")
+def reporter():
+    with Reporter(backend="cpu") as reporter:
+        yield reporter
+
+
+def test_it_fits_its_budget():
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) <= 48 << 20
+
+
+def test_the_demo_opens_no_socket_and_imports_no_torch():
+    script = """
+import sys
+seen = []
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and seen.append(event))
+from tksg_cli.main import app
+status = app(["demo", "--backend", "cpu"], standalone_mode=False)
+print(status, seen, "torch" in sys.modules)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "IMPRESSION: " in output
+    assert output.splitlines()[-1] == "0 [] False"
+
+
+def test_one_film_saved_six_ways_gives_the_same_probabilities(reporter, tmp_path):
+    film = read_picture(RG1, 512).astype(float)
+    eight, twelve = np.round(film * 255).astype(np.uint8), np.round(film * 4095).astype(np.uint16)
+    Image.fromarray(eight).save(tmp_path / "8.png")
+    Image.fromarray(eight).convert("RGBA").save(tmp_path / "rgba.png")
+    Image.fromarray(twelve).save(tmp_path / "12.png")
+    Image.fromarray(np.round(film * 65535).astype(np.uint16)).save(tmp_path / "16.png")
+    for name, pixels in (("MONOCHROME2", twelve), ("MONOCHROME1", 4095 - twelve)):
+        write_dicom(tmp_path / name, pixels, BitsStored=12, HighBit=11, PhotometricInterpretation=name)
+    found = np.array([[f.probability for f in record.findings.values()] for record in reporter.report(tmp_path)])
+    assert found.shape == (6, 14)
+    assert np.ptp(found, axis=0).max() < 0.02
+
+
+def test_an_int8_study_does_not_depend_on_its_batch(data):
+    starter = Bundle.open()
+    inference, studies = Inference(starter, CpuBackend(starter)), read_splits(data / "iu-xray")[1][:16]
+    pictures = [read_picture(path, 256) for study in studies for path in study.images[:2]]
+    views = inference.encode(pictures)
+    assert np.array_equal(inference.encode(pictures[5:6])[0].features, views[5].features)
+    requests = [Request(views[start : start + 2]) for start in range(0, len(views), 2)]
+    for request, batched in zip(requests, inference.answer(requests), strict=True):
+        (alone,) = inference.answer([request])
+        assert alone.hypothesis.tokens == batched.hypothesis.tokens
+        assert np.array_equal(alone.evidence, batched.evidence)
+
+
+def test_each_draft_says_what_its_findings_say_and_no_more(reporter, data):
+    folders = [study.images[0].parent for study in read_splits(data / "iu-xray")[1][:40]]
+    records = [record for record in reporter.report(folders, group="folder") if record.status == "reported"]
+    assert len(records) >= 38
+    for record in records:
+        decided = {name: f.present for name, f in record.findings.items() if f.present is not None}
+        decided.pop("No Finding", None)
+        said = strongest(Labeler().sentences(record.report))
+        assert said == {name: "positive" if present else "negative" for name, present in decided.items()}
+        assert not {"<", "XXXX"} & set(record.report.replace("<", "< ").split())
