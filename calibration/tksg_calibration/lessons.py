@@ -41,7 +41,8 @@ def varied(film: Film, rng: Generator) -> Floats:
     if film.view == "frontal" and rng.random() < 0.2:
         picture = sickened(picture, rng)
     if film.view == "lateral" and rng.random() < 0.25:  # leaning back in a bed or a chair
-        picture = framed(picture, *rng.normal(0.5, 0.06, 2), 0.85, 0.85, rng.uniform(-35, 35), cv2.BORDER_REPLICATE)
+        x, y = rng.normal(0.5, 0.06, 2)
+        picture = framed(picture, x, y, 0.85, 0.85, rng.uniform(-35, 35), cv2.BORDER_REPLICATE)
     elif rng.random() < 0.6:
         picture = repositioned(picture, rng)
     return cluttered(processed(picture, rng), rng)
@@ -64,7 +65,7 @@ def faulty(picture: Floats, fault: Kind, rng: Generator) -> Lesson:
 def other(film: Film, others: Sequence[Film], rng: Generator) -> Floats:
     """No chest film, but treated like one, so that the treatment gives nothing away."""
     if others and rng.random() < 0.3:
-        picture = framed(others[rng.integers(len(others))].picture, 0.5, 0.5, *rng.uniform(0.7, 1, 2))
+        picture = framed(others[int(rng.integers(len(others)))].picture, 0.5, 0.5, *rng.uniform(0.7, 1, 2))
     else:
         often = np.array(list(NEGATIVES.values()))
         picture = list(NEGATIVES)[rng.choice(len(often), p=often / often.sum())](film.picture, rng)
@@ -76,7 +77,7 @@ def lessons(film: Film, others: Sequence[Film], rng: Generator) -> list[Lesson]:
     """Several pictures that differ only in what is to be learnt. One set in three is of no chest."""
     if rng.random() < 1 / 3:
         picture = other(film, others, rng)
-        turned = np.ascontiguousarray(np.rot90(picture[:, ::-1], rng.integers(4)))
+        turned = np.ascontiguousarray(np.rot90(picture[:, ::-1], int(rng.integers(4))))
         return [
             (exported(np.ascontiguousarray(p), rng), Kind.OTHER) for p in (picture[:, :: rng.choice((1, -1))], turned)
         ]

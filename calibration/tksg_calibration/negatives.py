@@ -5,7 +5,7 @@ The drawings are crude. They only have to cover the space around chest films, so
 
 from collections.abc import Callable
 from string import ascii_letters, digits
-from typing import cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -44,15 +44,16 @@ def detail(film: Floats, rng: Generator) -> Floats:
 
 def shuffled(film: Floats, rng: Generator) -> Floats:
     """A film's own texture in another shape."""
+    draw = rng.uniform
     parts = [
-        framed(film, *rng.uniform(0.2, 0.8, 2), *rng.uniform(0.5, 1, 2), rng.uniform(50, 310), cv2.BORDER_REFLECT)
+        framed(film, draw(0.2, 0.8), draw(0.2, 0.8), draw(0.5, 1), draw(0.5, 1), draw(50, 310), cv2.BORDER_REFLECT)
         for _ in range(2)
     ]
     share = np.clip(0.5 + clouds(rng, 4), 0, 1)
     picture = share * parts[0] + (1 - share) * parts[1]
     if rng.random() < 0.5:
         picture = _symmetric(picture, rng)
-    return picture * dome(0.5, 0.5, *rng.uniform(0.3, 0.8, 2)) ** 0.5
+    return np.asarray(picture * dome(0.5, 0.5, *rng.uniform(0.3, 0.8, 2)) ** 0.5)
 
 
 def abdomen(film: Floats, rng: Generator) -> Floats:
@@ -64,7 +65,7 @@ def abdomen(film: Floats, rng: Generator) -> Floats:
     picture = spread((1 - below) * bases + below * belly)
     bones = _vertebrae(rng, rng.uniform(0.05, 0.07), rng.uniform(0.08, 0.11)) * np.clip(9 - 10 * DOWN, 0, 1)
     bones += framed(_hips(rng), 0.5, rng.uniform(-0.15, 0.1), 1, rng.uniform(1, 1.3))
-    return picture + rng.uniform(0.03, 0.22) * bones - rng.uniform(0.03, 0.25) * _gas(rng)
+    return np.asarray(picture + rng.uniform(0.03, 0.22) * bones - rng.uniform(0.03, 0.25) * _gas(rng))
 
 
 def lower_chest(film: Floats, rng: Generator) -> Floats:
@@ -76,7 +77,7 @@ def lower_chest(film: Floats, rng: Generator) -> Floats:
 def pelvis(film: Floats, rng: Generator) -> Floats:
     body = dome(0.5, 0.6, rng.uniform(0.45, 0.65), 1.5) - 0.5 * dome(0.5, 1.05, 0.05, 0.25)
     bones = _hips(rng) + _vertebrae(rng, 0.06, 0.09) * np.clip(4 - 10 * DOWN, 0, 1)
-    return body + rng.uniform(0.3, 1) * (bones - 0.6 * _gas(rng) * (1 - DOWN)) + _grain(film, rng)
+    return np.asarray(body + rng.uniform(0.3, 1) * (bones - 0.6 * _gas(rng) * (1 - DOWN)) + _grain(film, rng))
 
 
 def joint(film: Floats, rng: Generator) -> Floats:
@@ -115,7 +116,7 @@ def section(film: Floats, rng: Generator) -> Floats:
     body = dome(0.5, 0.5, wide, tall)
     picture = np.full_like(body, rng.uniform(0.3, 0.8)) + rng.uniform(0, 0.2) * np.sign(clouds(rng, 24))
     for _ in range(rng.integers(3, 14)):
-        organ = dome(*rng.uniform(0.25, 0.75, 2), *rng.uniform(0.02, 0.14, 2), rng.uniform(0, 3))
+        organ = dome(*rng.uniform((0.25, 0.25, 0.02, 0.02, 0), (0.75, 0.75, 0.14, 0.14, 3)))
         picture[organ > 0] = rng.random()
     if rng.random() < 0.6:  # lungs
         lungs = dome(0.5 - wide / 2, 0.5, 0.38 * wide, 0.7 * tall) + dome(0.5 + wide / 2, 0.5, 0.38 * wide, 0.7 * tall)
@@ -130,7 +131,12 @@ def reformat(film: Floats, rng: Generator) -> Floats:
     air, fat, organ = np.percentile(shape[::4, ::4], rng.uniform((25, 50, 70), (42, 62, 90)))
     soft, bone = rng.uniform(0.35, 0.9), clouds(rng, 26) > rng.uniform(1.5, 2.5)
     vessels = rng.uniform(0, 0.4) * np.maximum(clouds(rng, 80) - 1, 0)
-    tissues = [vessels + rng.uniform(0, 0.2), 1, soft + rng.uniform(0, 0.2) * np.sign(clouds(rng, 22)), soft + 0.1]
+    tissues: list[Any] = [
+        vessels + rng.uniform(0, 0.2),
+        1,
+        soft + rng.uniform(0, 0.2) * np.sign(clouds(rng, 22)),
+        soft + 0.1,
+    ]
     picture = np.select([shape < air, bone, shape < fat, shape < organ], tissues, soft + rng.uniform(0, 0.3))
     return blurred(np.minimum(picture, 1).astype(np.float32), 0.7)
 
@@ -158,7 +164,9 @@ def scene(film: Floats, rng: Generator) -> Floats:
     """Overlapping shaded shapes, which have the statistics of a photograph."""
     picture, texture = 0.5 + 0.2 * clouds(rng, 3), _fractal(rng)
     for size in np.sort(0.5 * rng.random(rng.integers(0, 25)) ** 2 + 0.02)[::-1]:
-        shape = dome(*rng.random(2), size, size * np.exp(rng.normal(0, 0.9)), rng.choice((0, rng.uniform(0, 3))))
+        shape = dome(
+            rng.random(), rng.random(), size, size * np.exp(rng.normal(0, 0.9)), rng.choice((0, rng.uniform(0, 3)))
+        )
         np.copyto(picture, rng.random() + rng.normal(0, 0.2) * shape + rng.uniform(0, 0.1) * texture, where=shape > 0)
     return blurred(picture + rng.uniform(0, 0.1) * texture, rng.uniform(0.3, 2))
 

@@ -38,7 +38,8 @@ def fit_point(probability: NDArray[np.float64], positive: NDArray[np.bool_]) -> 
     # A new positive falls below the k-th lowest of n with probability k / (n + 1): the conformal bound.
     deny_below = cuts[np.sort(level[positive])[int(MISSED * (positives + 1)) - 1]]
     asserted, right = (np.bincount(level, counted)[::-1].cumsum()[::-1] for counted in (None, positive))
-    precise = (right >= PRECISION * asserted) & (asserted >= LEAST_ASSERTED) & (cuts >= deny_below)
+    precise = (right >= PRECISION * asserted) & (asserted >= LEAST_ASSERTED)
     f1 = np.where(precise, right / (asserted + positives), -1)
     assert_from = float(cuts[f1.argmax()]) if precise.any() else None
+    deny_below = min(deny_below, assert_from or 1)  # where the two groups lie apart, no positive need be denied
     return OperatingPoint(float(deny_below), assert_from, positives, round(float(area), 4))

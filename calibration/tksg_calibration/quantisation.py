@@ -18,14 +18,17 @@ from tksg.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
 from tksg_calibration.gate import Advance, compare, outcomes
 from tksg_calibration.observation import Inputs, observe
 from tksg_calibration.rounding import round_matrix
+from tksg_calibration.sensitivity import logit_variances
 
 OBSERVED = 64  # train studies
 HEADS = ("topics.", "keywords.", "retriever.", "project.", "trunk.patch_embed.")  # small and decisive: never int8
-FLOAT_SHARES = (0, 0.1, 0.2, 0.4, 0.7, 1)  # of the work, tried in turn until the gate passes
+# The standard deviation that rounding may add to a finding's logit. Rounding is chaotic: the slightest change of a
+# film draws that noise anew. The first limit keeps two exports of one film within about 0.02 in probability.
+NOISE_LIMITS = (0.023, 0.012, 0)
 
 
-def quantise_layer(name: str, weights: Weights, inputs: Inputs, stored: Arrays) -> float:
-    """Puts the layer into `stored`. Returns the share of its output's variance that rounding its input will add.
+def quantise_layer(name: str, weights: Weights, inputs: Inputs, stored: Arrays) -> None:
+    """Puts the layer into `stored`.
 
     Swin has input channels far larger than the rest. They are evened out against the weights, as in SmoothQuant (Xiao
     et al. 2023): for free where a layer norm comes before, which can centre them too, and by a product after a GELU.
@@ -52,15 +55,13 @@ def quantise_layer(name: str, weights: Weights, inputs: Inputs, stored: Arrays) 
         stored[bias] = stored[bias] + weight @ inputs.mean - rounded @ ((inputs.mean - centre) * factor)
     span = np.array([((inputs.low - centre) * factor).min(), ((inputs.high - centre) * factor).max()], np.float32)
     stored |= {name: codes, name + SCALE: scale, name + INPUT_RANGE: span}
-    noise = (np.ptp(span) / 255) ** 2 / 12 * np.square(rounded).sum()
-    return float(noise / (((weight @ covariance) * weight).sum() + 1e-12))
 
 
-def noisiest(noise: Mapping[str, float], work: Mapping[str, int], share: float) -> list[str]:
-    """The layers with the most noise for their work, up to that share of all the work."""
-    order = sorted(noise, key=lambda name: -noise[name] / work[name])
-    spent = np.cumsum([work[name] for name in order])
-    return order[: np.searchsorted(spent, share * spent[-1], "right")]
+def noisiest(variances: Mapping[str, float], work: Mapping[str, int], limit: float) -> list[str]:
+    """The layers to run in float so that the others' noise is within the limit: most noise for their work first."""
+    order = sorted(variances, key=lambda name: variances[name] / work[name])
+    left = np.sqrt(np.cumsum([variances[name] for name in order]))
+    return order[np.searchsorted(left, limit, "right") :]
 
 
 def quantise(
@@ -78,17 +79,19 @@ def quantise(
     seen = {
         name: inputs for name, inputs in observe(bundle, sample, task("Ranges")).items() if not name.startswith(HEADS)
     }
-    weights, noise, advance = Weights(bundle), {}, task("Rounding")
+    weights, advance = Weights(bundle), task("Rounding")
     stored = dict(weights.stored)
-    for name, inputs in seen.items():
-        noise[name] = quantise_layer(name, weights, inputs, stored)
-        advance(len(noise), len(seen))
+    for done, (name, inputs) in enumerate(seen.items(), 1):
+        quantise_layer(name, weights, inputs, stored)
+        advance(done, len(seen))
+    variances = logit_variances(bundle.amend(folder, {WEIGHTS: save(stored)}), [study.images[0] for study in sample])
     work = {name: inputs.rows * stored[name].size for name, inputs in seen.items()}
 
     exact = outcomes(Inference(bundle, CpuBackend(bundle)), val, task("Float model"))
     reports = [study.report for study in val], [study.report for study in train]
-    for share in FLOAT_SHARES:
-        dropped = {name + INPUT_RANGE for name in noisiest(noise, work, share)}
+    for floats in (*(noisiest(variances, work, limit) for limit in NOISE_LIMITS), list(work)):
+        dropped = {name + INPUT_RANGE for name in floats}
+        share = sum(work[name] for name in floats) / sum(work.values())
         files = {WEIGHTS: save({name: values for name, values in stored.items() if name not in dropped})}
         small = bundle.amend(folder, files, name=folder.name, precision="int8")
         cheap = outcomes(Inference(small, CpuBackend(small)), val, task("int8 model"))

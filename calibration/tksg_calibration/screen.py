@@ -33,6 +33,7 @@ OUTLINE_USES, TRUNK_USES = 24, 12  # of one film at most
 BATCH, HIDDEN, COMPONENTS = 16, 256, 128
 REFUSED_PERCENT = 1.5  # of the varied val films. They are harder than real ones, of which far fewer are refused
 ODDS_FLOORS = (0, -2)  # by view. A lateral film is only ever read beside an accepted frontal one
+ODDS_CEILING = 4  # 55 to 1. The val films come from known hospitals, and would ask more than a new one can give
 DISTANCE_SLACK = 1.2
 NEVER = 1000  # log odds against a kind that the data lack
 
@@ -184,6 +185,6 @@ def _thresholds(evidence: Sequence[Evidence]) -> dict[str, Floats]:
     least, most = [], []
     for view, floor in enumerate(ODDS_FLOORS):
         films = [found for found in evidence if found.view == view] or evidence
-        least.append(max(floor, np.percentile([found.odds for found in films], REFUSED_PERCENT)))
+        least.append(np.percentile([found.odds for found in films], REFUSED_PERCENT).clip(floor, ODDS_CEILING))
         most.append(DISTANCE_SLACK * np.percentile([found.distance for found in films], 100 - REFUSED_PERCENT))
     return {"least_odds": np.array(least, np.float32), "most_distance": np.array(most, np.float32)}

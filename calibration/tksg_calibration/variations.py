@@ -119,7 +119,7 @@ def exported(picture: Floats, rng: Generator) -> Floats:
         picture = padded(picture, wide, tall, grey, rng.choice((0.5, rng.random())))
     if rng.random() < 0.4:
         _, file = cv2.imencode(
-            ".jpg", (picture * 255).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, rng.integers(60, 96))
+            ".jpg", (picture * 255).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 96)))
         )
         picture = np.asarray(cv2.imdecode(file, cv2.IMREAD_GRAYSCALE), np.float32) / 255
     return picture

@@ -62,9 +62,10 @@ def quantize(
     out: OutOption,
 ) -> None:
     """Make an int8 bundle, if it passes the accuracy gate on the data set's val split."""
-    from tksg.bundle import Bundle, staged
-    from tksg.datasets import read_splits
-    from tksg_calibration.quantisation import quantise
+    with needs_extra("train"):
+        from tksg.bundle import Bundle, staged
+        from tksg.datasets import read_splits
+        from tksg_calibration.quantisation import quantise
 
     bundle, (train, val) = Bundle.open(model), read_splits(dataset)
     bundle.require_unseen(val)

@@ -80,7 +80,7 @@ class TorchBucket(Bucket):
 
     @translated()
     def write(self, name: str, array: NDArray[Any]) -> None:
-        values = torch.from_numpy(np.require(array, requirements="CW"))
+        values = torch.from_numpy(np.require(array, requirements=("C", "W")))
         self._make(name, values).copy_(values, non_blocking=True)  # pageable memory is copied before this returns
 
     @translated()

@@ -8,7 +8,7 @@ import hnswlib
 import numpy as np
 from safetensors.numpy import save
 
-from tksg.bundle import INDEX, STUDIES, Bundle, hashed_id
+from tksg.bundle import INDEX, STUDIES, Arrays, Bundle, hashed_id
 from tksg.drafts import Similar
 from tksg.pixels import Floats
 
@@ -37,7 +37,7 @@ def index_files(embeddings: Floats, ids: Sequence[str], patients: Sequence[str],
     """The files of a bundle that hold its index, from each study's embedding, id and patient."""
     distinct, nodes = np.unique(embeddings.round(6), axis=0, return_inverse=True)
     order = np.argsort(nodes, kind="stable")
-    table = {
+    table: Arrays = {
         "ids": np.array([hashed_id(salt, study) for study in ids], np.uint64)[order],
         "patients": np.array([hashed_id(salt, patient) for patient in patients], np.uint64)[order],
         "nodes": nodes[order].astype(np.int32),
@@ -67,7 +67,7 @@ class ReportIndex:
 
     def retrieve(self, query: Floats, patient: str | None) -> tuple[Floats, list[Similar]]:
         """Equation 4: the mean embedding of the N_R nearest reports of other patients, and which those are."""
-        query = query.reshape(self.index.dim) / max(np.linalg.norm(query), 1e-12)  # another width corrupts the heap
+        query = unit(query.reshape(self.index.dim))  # another width corrupts the heap
         own = self.patients == hashed_id(self.salt, patient) if patient else np.zeros(len(self.ids), bool)
         wanted = min(self.count + int(own.sum()), self.index.element_count)
         (nodes,), (distances,) = self.index.knn_query(query, wanted, num_threads=1)

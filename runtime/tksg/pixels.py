@@ -1,13 +1,13 @@
 """The one way from a grey picture to the model's input, for training and for serving."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]  # float32, which numpy's stubs lose in arithmetic
 
 
 @dataclass(frozen=True)

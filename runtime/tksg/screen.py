@@ -108,7 +108,7 @@ class Heads:
 
 
 def _layer(inputs: Floats, weights: Floats) -> Floats:
-    return inputs @ weights[:-1] + weights[-1]
+    return np.asarray(inputs @ weights[:-1] + weights[-1])
 
 
 def _fault(votes: Floats) -> Kind:
@@ -129,6 +129,8 @@ class Screen:
         """`picture` is (side, side) in [0, 1]; `features` (patches, width) is the trunk's output for it."""
         if problem := emptiness(picture):
             return Verdict(None, problem)
+        if not np.isfinite(features).all():
+            return Verdict(None, PROBLEMS[Kind.OTHER])
         found = self._heads.weigh(picture, features)
         if not (found.odds >= self._least_odds[found.view] and found.distance <= self._most_distance[found.view]):
             return Verdict(None, PROBLEMS[found.fault])

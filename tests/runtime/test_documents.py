@@ -185,12 +185,12 @@ def test_invalid_tags_are_written_empty_and_named(invalid, run, tmp_path):
 
 def test_text_from_tags_stays_text(run, tmp_path):
     issuer = "Saint Mary's <b>Hospital</b> & Clinics"
-    write_dicom(tmp_path / "in/f", PatientID="1|2^3~4&5", IssuerOfPatientID=issuer, PatientName='<img src="x"/>^""')
+    write_dicom(tmp_path / "in/f", PatientID="1|2^3~4&5", IssuerOfPatientID=issuer, PatientName='<b>x</b><br/>^""')
     _, found = run()
     assert found.pid[3] == "1\\F\\2\\S\\3\\R\\4\\T\\5^^^&" + issuer.replace("&", "\\T\\") + "&L"
-    assert found.pid[5] == '<img src="x"/>^\\X2222\\'
+    assert found.pid[5] == "<b>x</b><br/>^\\X2222\\"
     assert issuer in found.texts["pdf"]
-    assert '<img src="x"/>' in found.texts["pdf"]
+    assert "<b>x</b><br/>" in found.texts["pdf"]
 
 
 @pytest.mark.parametrize("status", ["refused", "failed"])

@@ -52,8 +52,8 @@ def test_one_film_saved_six_ways_gives_the_same_probabilities(reporter, tmp_path
     Image.fromarray(eight).convert("RGBA").save(tmp_path / "rgba.png")
     Image.fromarray(twelve).save(tmp_path / "12.png")
     Image.fromarray(np.round(film * 65535).astype(np.uint16)).save(tmp_path / "16.png")
-    for name, pixels in (("MONOCHROME2", twelve), ("MONOCHROME1", 4095 - twelve)):
-        write_dicom(tmp_path / name, pixels, BitsStored=12, HighBit=11, PhotometricInterpretation=name)
+    for seed, (name, pixels) in enumerate((("MONOCHROME2", twelve), ("MONOCHROME1", 4095 - twelve))):
+        write_dicom(tmp_path / name, pixels, seed=seed, StudyInstanceUID=f"1.{seed}", PhotometricInterpretation=name)
     found = np.array([[f.probability for f in record.findings.values()] for record in reporter.report(tmp_path)])
     assert found.shape == (6, 14)
     assert np.ptp(found, axis=0).max() < 0.02

@@ -56,7 +56,7 @@ class MedclipText(nn.Module):
         self.model = BertModel(config)
         self.projection_head = nn.Linear(config.hidden_size, len(weights["text_model.projection_head.weight"]), False)
         self.load_state_dict(below(weights, "text_model."))
-        self.tokenizer = BertTokenizer.from_pretrained(folder) if (folder / "vocab.txt").is_file() else []
+        self.tokenizer: Any = BertTokenizer.from_pretrained(folder) if (folder / "vocab.txt").is_file() else []
         if len(self.tokenizer) != config.vocab_size:
             raise ValueError(
                 f"it needs the vocab.txt of emilyalsentzer/Bio_ClinicalBERT, with {config.vocab_size} tokens"

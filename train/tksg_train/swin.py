@@ -5,6 +5,7 @@ and one gather moves them to the next order, so the exported graph is little mor
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -75,8 +76,7 @@ class WindowAttention(nn.Module):
         else:
             q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
             y = scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
-        y = self.proj(y.reshape(x.shape))
-        return y
+        return cast(Tensor, self.proj(y.reshape(x.shape)))
 
 
 class FeedForward(nn.Module):
@@ -106,8 +106,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.reorder(x)
         x = x + self.attn(self.norm1(x))
-        x = x + self.mlp(self.norm2(x))
-        return x
+        return cast(Tensor, x + self.mlp(self.norm2(x)))
 
 
 class PatchMerging(nn.Module):
@@ -121,8 +120,7 @@ class PatchMerging(nn.Module):
         self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.reduction(self.norm(self.reorder(x).view(x.shape[0], x.shape[1] // 4, -1)))
-        return x
+        return cast(Tensor, self.reduction(self.norm(self.reorder(x).view(x.shape[0], x.shape[1] // 4, -1))))
 
 
 class Stage(nn.Module):
@@ -142,8 +140,7 @@ class Stage(nn.Module):
         self.order = order
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.blocks(self.downsample(x))
-        return x
+        return cast(Tensor, self.blocks(self.downsample(x)))
 
 
 class PatchEmbedding(nn.Module):

@@ -1,6 +1,7 @@
 """Transformer layers, normalised before each sub-layer. The decoder layer serves training and cached search alike."""
 
 from collections.abc import Callable
+from typing import cast
 
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -36,8 +37,7 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.drop(self.out(attend(*split_heads(self.qkv(self.norm(x)), 3, self.heads))))
-        x = x + self.drop(self.feed_forward(x))
-        return x
+        return cast(Tensor, x + self.drop(self.feed_forward(x)))
 
 
 class SemanticGuidedAttention(nn.Module):
@@ -75,5 +75,4 @@ class DecoderLayer(nn.Module):
         q, k, v = split_heads(own.qkv(own.norm(x)), 3, own.heads)
         x = x + own.drop(own.out(attend(q, *(extend((k, v)) if extend else (k, v)), visible)))
         x = x + own.drop(self.guided(x, memory))
-        x = x + own.drop(own.feed_forward(x))
-        return x
+        return cast(Tensor, x + own.drop(own.feed_forward(x)))

@@ -48,7 +48,7 @@ def diagnostic_report(document: Document) -> bytes:
         "subject": {"reference": "#patient", "identifier": patient},
         "effectiveDateTime": _day(identity["StudyDate"]),  # a time would need a zone, which the tags seldom give
         "issued": document.written.isoformat(timespec="seconds"),
-        "imagingStudy": [study and {"type": "ImagingStudy", "identifier": study}],
+        "imagingStudy": [{"type": "ImagingStudy", "identifier": study}] * bool(study),
         "conclusion": " ".join(filter(None, [words.notice, words.verdict, words.impression, *words.limits])),
         "presentedForm": [
             {

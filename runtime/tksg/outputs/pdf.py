@@ -28,7 +28,7 @@ LABEL = ParagraphStyle("label", BODY, textColor=GREY)
 SMALL = ParagraphStyle("small", LABEL, fontSize=8, leading=10)
 TITLE = ParagraphStyle("title", STRONG, fontSize=18, leading=22, spaceAfter=10)
 HEADING = ParagraphStyle("heading", STRONG, fontSize=12, spaceBefore=14, keepWithNext=True)
-BANNER = ParagraphStyle("banner", STRONG, backColor=AMBER, borderPadding=(3, 6, 5, 6))
+BANNER = ParagraphStyle("banner", STRONG, backColor=AMBER, borderPadding=5)
 EAST_ASIAN = {"gbk": "STSong-Light", "cp932": "HeiseiKakuGo-W5", "euc_kr": "HYGothic-Medium"}  # the viewer has these
 
 
