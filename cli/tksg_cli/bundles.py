@@ -44,10 +44,10 @@ def export(
     with staged(out) as folder, progress_bar() as bar:
         data = data or f"{len(train)} studies"
         bundle = write_bundle(folder, info, best_model(run), train, data, licence, task(bar, "Graphs"))
+        bundle = with_points(bundle, folder, val, labels or info.labels, task(bar, "Operating points"))
         parity = measure_parity(bundle, val[:parity_studies], task(bar, "Parity"))
         parity.require()
         bundle = bundle.amend(folder, scores={f"parity_{name}": value for name, value in asdict(parity).items()})
-        bundle = with_points(bundle, folder, val, labels or info.labels, task(bar, "Operating points"))
         bundle = with_any_screen(bundle, train + val, task(bar, "Chest check"))
     typer.echo(
         f"Wrote {out}. On {parity.studies} val studies, {parity.same_tokens:.1%} of its texts are PyTorch's, its "
@@ -86,12 +86,11 @@ def calibrate(
 ) -> None:
     """Decide on your own labelled studies which findings a model can judge, and at which probabilities."""
     from tksg.bundle import Bundle, staged
-    from tksg.datasets import read_dataset
+    from tksg.datasets import read_dataset, read_split
     from tksg_calibration.fitting import with_points, with_screen
 
     bundle, studies = Bundle.open(model), read_dataset(dataset, need_reports=labels is None)
-    if not (chosen := [study for study in studies if split.lower() in (study.split, "all")]):
-        raise TksgError(f"{dataset} has no study in the split {split!r}. Use train, val, test or all.")
+    chosen = read_split(dataset, split, need_reports=labels is None)
     pictures = _pictures(chests), _pictures(others)
     with staged(out) as folder, progress_bar() as bar:
         bundle = with_points(bundle, folder, chosen, labels, task(bar, "Operating points"))

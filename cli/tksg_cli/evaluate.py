@@ -1,6 +1,8 @@
 """`tksg evaluate`."""
 
+import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,7 +13,7 @@ from tksg_cli.label import ChexbertOption, VocabularyOption, load_chexbert
 
 if TYPE_CHECKING:
     from tksg.drafts import Text
-    from tksg.scores.evaluation import Evaluator, OptionalScores
+    from tksg.scores.evaluation import Evaluator, Judges, OptionalScores
     from tksg.scores.predictions import System
 
 
@@ -35,6 +37,15 @@ def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, laye
     else:
         optional.notes.append("BERTScore is left out. It needs a model: give its folder with --bertscore.")
     return optional
+
+
+def model_judges(addresses: list[str], out: Path) -> "Judges":
+    from tksg.language.endpoint import Endpoint
+    from tksg.scores.judges import judge_all
+
+    keys = (os.environ.get(f"TKSG_JUDGE_{number}_KEY") for number in (1, 2))
+    judges = [Endpoint(address, key, out / "replies") for address, key in zip(addresses, keys, strict=True)]
+    return partial(judge_all, judges, out / "disagreements.csv")
 
 
 def draft(evaluator: "Evaluator", model: Path | None, backend: str, text: "Text | None") -> "System":
@@ -81,6 +92,14 @@ def evaluate(
     meteor: Annotated[bool, typer.Option(help="METEOR, where Java and the 'evaluate' extra are installed.")] = True,
     bertscore: Annotated[Path | None, typer.Option(help="The folder of a model for BERTScore.")] = None,
     bertscore_layer: Annotated[int | None, typer.Option(min=1, help="Default: three quarters of the way up.")] = None,
+    judge: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODEL@URL",
+            help="Twice: send the reports to these OpenAI-compatible models, which judge MediHall as in its paper. "
+            "Their keys are read from TKSG_JUDGE_1_KEY and TKSG_JUDGE_2_KEY.",
+        ),
+    ] = None,
     resamples: Annotated[int, typer.Option(min=100, max=20_000, help="For the bootstrap intervals.")] = 1000,
     out: Annotated[
         Path | None, typer.Option(file_okay=False, help="A folder for the scores, predictions and HTML page.")
@@ -99,6 +118,8 @@ def evaluate(
         raise TksgError("Give --model or --predictions, not both. To compare two systems, use --compare.")
     if text and predictions and not (compare and compare.is_dir()):
         raise TksgError("--text chooses what a bundle writes, and cannot change --predictions. Leave it out.")
+    if judge and (len(set(judge)) != 2 or len(judge) != 2 or not out):
+        raise TksgError("The paper's protocol needs two different --judge models, and --out for their disagreements.")
     if out:
         saved = out / "predictions.jsonl"
         if any(path and path.resolve() == saved.resolve() for path in (predictions, compare)):
@@ -112,6 +133,7 @@ def evaluate(
     other = read_predictions(compare, evaluator.ids) if compare and not compare.is_dir() else None
     with ExitStack() as stack:
         optional = optional_scores(stack, meteor, bertscore, bertscore_layer)
+        optional.judges = model_judges(judge, out) if judge and out else None
         system = system or draft(evaluator, model, backend, text)
         if compare and not other:
             other = draft(evaluator, compare, backend, text)

@@ -24,6 +24,12 @@ def load_chexbert(checkpoint: Path) -> "ReportLabeler":
     return CheXbert(checkpoint)
 
 
+def require_distinct(*paths: Path | None) -> None:
+    named = [path.resolve() for path in paths if path]
+    if len(set(named)) < len(named):
+        raise TksgError("One file is named twice, and would be overwritten. Give each output a new name.")
+
+
 def label(
     reports: Annotated[Path, typer.Argument(help="A table with the columns id and report.")],
     out: Annotated[Path, typer.Option(dir_okay=False, help="The table to write: 1, 0, -1 (uncertain) or empty.")],
@@ -40,9 +46,7 @@ def label(
 
     if chexbert and (sentences or vocabulary):
         raise TksgError("--sentences and --vocabulary belong to the built-in labeler. Leave them or --chexbert out.")
-    paths = [path.resolve() for path in (reports, out, sentences, vocabulary, chexbert) if path]
-    if len(set(paths)) < len(paths):
-        raise TksgError("One file is named twice, and would be overwritten. Give --out and --sentences new names.")
+    require_distinct(reports, out, sentences, vocabulary, chexbert)
     rows = read_table(reports, ["id", "report"])
     check_ids(reports, [row["id"] for row in rows])
     texts = {row["id"]: row["report"] for row in rows}

@@ -6,10 +6,12 @@ import typer
 
 from tksg.errors import TksgError, printable
 from tksg_cli.bundles import calibrate, export, quantize
+from tksg_cli.chain import chain, lora
 from tksg_cli.compile import compile_engines
 from tksg_cli.doctor import doctor
 from tksg_cli.evaluate import evaluate
 from tksg_cli.label import label
+from tksg_cli.rate import rate
 from tksg_cli.report import demo, report
 from tksg_cli.train import train
 
@@ -22,8 +24,11 @@ app = typer.Typer(
 app.command()(report)
 app.command()(demo)
 app.command()(label)
+app.command()(chain)
 app.command()(evaluate)
+app.add_typer(rate, name="rate")
 app.command()(train)
+app.command()(lora)
 app.command()(export)
 app.command()(quantize)
 app.command()(calibrate)

@@ -55,6 +55,7 @@ def write_bundle(
         trunk=trunk.hexdigest(),
         preprocessing=Preprocessing(side=model.trunk.side),
         search=run.config.search,
+        chain=run.config.chain,
         vocabulary=run.vocabulary,
         concepts=run.concepts,
         salt=run.fingerprint[:32],

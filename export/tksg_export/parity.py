@@ -60,7 +60,8 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
         recalls.append(np.mean([case.score >= last - 1e-4 for case in similar]))
         guidance = model.guide(features, torch.from_numpy(retrieved)[None])
         expected.append(probabilities(guidance.evidence[0].numpy()))
-        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed))
+        plan = inference.plan(guidance.evidence[0].numpy())
+        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, plan))
         advance(len(texts), len(studies))
 
     shares, drift = [], 0.0

@@ -1,15 +1,28 @@
 """Beam search the slow and obvious way, with no cache and no batch: the reference that an export must match."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from tksg.language.tokenizer import END, START, STOP
+from tksg.language.tokenizer import END, PAD, SENTENCE, START, STOP
 from tksg.search import SearchConfig
 from tksg_train.model import Guidance, Tksg
 
 
+def due(plan: Sequence[int], words: Sequence[int]) -> int:
+    """The plan's entry for the word after these, or PAD once it is used up."""
+    entries = [*plan, PAD]
+    for word in words:
+        if entries[0] != PAD and (entries[0] != SENTENCE or word == STOP):
+            entries.pop(0)
+    return entries[0]
+
+
 @torch.no_grad()
-def plain_search(model: Tksg, guidance: Guidance, config: SearchConfig, allowed: Tensor) -> list[int]:
+def plain_search(
+    model: Tksg, guidance: Guidance, config: SearchConfig, allowed: Tensor, plan: Sequence[int]
+) -> list[int]:
     """One study's best text, without START and END."""
     live: list[tuple[float, list[int]]] = [(0.0, [START])]
     finished: list[tuple[float, list[int]]] = []
@@ -18,8 +31,11 @@ def plain_search(model: Tksg, guidance: Guidance, config: SearchConfig, allowed:
         logits = model.generator.read(torch.tensor([words for _, words in live]), guidance.topic, memory)[:, -1]
         candidates = []
         for (score, words), gains in zip(live, logits.log_softmax(1), strict=True):
+            if (entry := due(plan, words[1:])) > SENTENCE:
+                candidates.append((score, [*words, entry]))
+                continue
             gains[~allowed] = -torch.inf
-            if words[-1] != STOP:
+            if words[-1] != STOP or entry != PAD:
                 gains[END] = -torch.inf
             for gain, word in zip(*(part.tolist() for part in gains.topk(config.beams + 1)), strict=True):
                 candidates.append((score + gain, [*words, word]))

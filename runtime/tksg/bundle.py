@@ -38,6 +38,7 @@ class Manifest(BaseModel):
     trunk: str  # a hash of the trunk's float weights; a chest check holds for one trunk only
     preprocessing: Preprocessing
     search: SearchConfig
+    chain: bool  # whether the decoder was trained to follow a plan
     vocabulary: list[str]
     concepts: list[int]
     salt: str  # of the hashed ids

@@ -52,6 +52,14 @@ def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> lis
     return [replace(example, split=splits[example.patient]) for example in examples]
 
 
+def read_split(path: Path, split: str, *, need_reports: bool = True) -> list[Example]:
+    studies = read_dataset(path, need_reports=need_reports)
+    if not (chosen := [study for study in studies if split.lower() in (study.split, "all")]):
+        splits = ", ".join(sorted({study.split for study in studies} | {"all"}))
+        raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")
+    return chosen
+
+
 def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
     """The train and val studies. Nothing in training or export sees the test split."""
     examples = read_dataset(dataset)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from tksg.backends.choice import choose_backend
 from tksg.bundle import SCREEN, Bundle
 from tksg.decisions import decide, probabilities
-from tksg.drafts import Case, Draft, Look, Text
+from tksg.drafts import Case, Draft, Look, Text, View
 from tksg.findings import FINDINGS, NO_FINDING
 from tksg.inference import Answer, Encoded, Inference, Request
-from tksg.language.checking import checked_text, impression
+from tksg.language.chain import Chain, segment
+from tksg.language.checking import Decisions, checked_text, impression
 from tksg.language.labeler import Labeler
 from tksg.language.tokenizer import STOP
 from tksg.pixels import Floats
@@ -100,16 +101,25 @@ class Engine:
         raw = self.inference.vocabulary.decode(tokens)
         findings = decide(probabilities(answer.evidence), self.points)
         decisions = {name: findings[name].present for name in self.points}
+        checked = checked_text(raw, decisions, self.labeler)
         flags = {MIRRORED: study.mirrored, CUT_OFF: answer.hypothesis.cut_off, UNCHECKED: text == "raw"}
         return Draft(
             "reported",
             looks,
-            report=raw if text == "raw" else checked_text(raw, decisions, self.labeler),
+            report=raw if text == "raw" else checked,
             impression=impression(decisions),
             triage="abnormal" if findings[NO_FINDING].present is False else "review",
             findings=findings,
             not_assessed=list(self.not_assessed),
             keywords=answer.keywords,
             similar=answer.similar,
+            chain=asdict(self._chain(checked, decisions, [look.view for look in looks if look.used])),
             flags=[flag for flag, raised in flags.items() if raised],
         )
+
+    def _chain(self, checked: str, decisions: Decisions, views: Sequence[View | None]) -> Chain:
+        """The checked text states just what the detectors decided, so its chain is theirs."""
+        chain = segment(self.labeler.sentences(checked))
+        modality = ", ".join(filter(None, ["Chest X-ray", " and ".join(dict.fromkeys(filter(None, views)))]))
+        unsure = None in decisions.values() and chain.condition != "Abnormal."
+        return replace(chain, modality=f"{modality}.", condition="Indeterminate." if unsure else chain.condition)

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from tksg.backends import Backend, OutOfMemoryError
 from tksg.bundle import Bundle
+from tksg.decisions import decide, probabilities
 from tksg.drafts import Similar
 from tksg.index import ReportIndex
+from tksg.language.plan import plan
 from tksg.language.tokenizer import Vocabulary
 from tksg.pixels import Floats, prepare
 from tksg.search import Hypothesis, allowed_words, beam_search
@@ -36,7 +38,7 @@ class Encoded:
 class Request:
     views: Sequence[Encoded]  # one or two
     patient: str | None = None
-    plan: Sequence[int] = ()  # see `start_state`
+    plan: Sequence[int] | None = None  # see `start_state`. By default, the detectors make it
     banned: Sequence[int] = ()  # words that the text may not use
 
 
@@ -56,7 +58,7 @@ class _Batch:
     retrieved: Floats
     similar: Sequence[list[Similar]]
     allowed: NDArray[np.bool_]
-    plans: Sequence[Sequence[int]]
+    plans: Sequence[Sequence[int] | None]
 
 
 class Inference:
@@ -83,6 +85,10 @@ class Inference:
 
     def answer(self, requests: Sequence[Request]) -> list[Answer]:
         return self._spread(self._look_up, self._answer, requests, "study_rows")
+
+    def plan(self, evidence: Floats) -> list[int]:
+        findings = decide(probabilities(evidence), self.manifest.operating_points)
+        return plan(name for name, finding in findings.items() if finding.present) if self.manifest.chain else []
 
     def _spread(
         self, ready: Callable[[Sequence[T]], P], stage: Callable[[P], list[R]], items: Sequence[T], limit: str
@@ -132,5 +138,6 @@ class Inference:
         words, concepts = self.vocabulary.words, self.manifest.concepts
         keywords = [[words[concepts[index]] for index in row] for row in space.get("keywords").tolist()]
         evidence = space.get("evidence")
-        hypotheses = beam_search(space, self.manifest.search, batch.allowed, batch.plans)
+        plans = [self.plan(row) if given is None else given for row, given in zip(evidence, batch.plans, strict=True)]
+        hypotheses = beam_search(space, self.manifest.search, batch.allowed, plans)
         return list(map(Answer, evidence, keywords, batch.similar, hypotheses))

@@ -3,12 +3,13 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
-from tiny import HEARTS
+from tiny import HEARTS, chest
 from tksg.bundle import WEIGHTS, Bundle
 from tksg.errors import TksgError
 from tksg_calibration import gate
@@ -29,7 +30,9 @@ def exported(tiny_run, tmp_path_factory):
 def test_a_trained_and_quantised_model_reports_what_the_pictures_show(exported, tiny_dataset, tmp_path):
     tksg("quantize", tiny_dataset, "--model", exported, "--out", tmp_path / "small")
     assert Bundle.open(tmp_path / "small").manifest.precision == "int8"
-    images = [tiny_dataset.with_name(f"{number}-0.png") for number in range(46, 50)]
+    images = [tmp_path / f"{number}.png" for number in range(46, 50)]
+    for image in images:  # the data set's own are small enough to be skipped as thumbnails
+        cv2.imwrite(str(image), chest(int(image.stem)).repeat(4, 0).repeat(4, 1))
     tksg("report", *images, "--model", tmp_path / "small", "--out", tmp_path / "out")
     records = [json.loads(line) for line in (tmp_path / "out" / "reports.jsonl").read_text().splitlines()]
     assert [HEARTS[1] in record["report"] for record in records] == [False, True, False, True]

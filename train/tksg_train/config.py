@@ -31,6 +31,8 @@ class TrainConfig(BaseModel):
 
     model: ModelConfig = ModelConfig()
     search: SearchConfig = SearchConfig()
+    chain: bool = True  # the decoder reads CoMT's chain first, and follows it
+    made_up_findings: float = Field(0.2, ge=0, lt=1)  # the share of chains that gain a finding which the images lack
     seed: int = Field(0, ge=0)
     epochs: int = Field(10, gt=0)
     batch_size: int = Field(16, gt=0)

@@ -14,7 +14,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tksg.datasets import Example, read_splits
 from tksg.errors import TksgError
-from tksg.language.tokenizer import END, PAD, START, STOP, Vocabulary
+from tksg.language.checking import WORDING
+from tksg.language.labeler import Labeler
+from tksg.language.plan import Chained, chained, plan
+from tksg.language.tokenizer import END, PAD, START, STOP, TAGS, Vocabulary
 from tksg.truth import study_labels
 from tksg_train.config import TrainConfig
 
@@ -41,10 +44,23 @@ class Corpus:
     patients: Tensor  # (studies,)
     images: list[Path]
     views: Tensor  # (studies, 2): rows of `images`
+    chains: list[Chained]  # empty for a model with no chain
 
-    def tokens(self, studies: Sequence[int], longest: int) -> Tensor:
-        texts = [torch.tensor([START, *self.reports[study], END][: longest + 1]) for study in studies]
+    def tokens(self, studies: Sequence[int], longest: int, made_up: float = 0) -> Tensor:
+        texts = [torch.tensor([START, *self._target(study, made_up), END][: longest + 1]) for study in studies]
         return pad_sequence(texts, batch_first=True, padding_value=PAD)
+
+    def _target(self, study: int, made_up: float) -> list[int]:
+        if not self.chains:
+            return self.reports[study]
+        chain = self.chains[study]
+        while torch.rand(()) < made_up and len(chain.stated) < len(TAGS):
+            chain = chain.with_finding(list(TAGS)[torch.randint(len(TAGS), ())], self.vocabulary)
+        return chain.tokens()
+
+    def plans(self, studies: Sequence[int]) -> list[list[int]]:
+        """Of the findings that the studies' own reports state."""
+        return [plan(self.chains[study].stated) if self.chains else [] for study in studies]
 
     def concept_labels(self, studies: Sequence[int]) -> Tensor:
         return torch.tensor(np.stack([np.isin(self.concepts, self.reports[study]) for study in studies])).float()
@@ -53,7 +69,10 @@ class Corpus:
 def read_corpus(dataset: Path, labels: Path | None, config: TrainConfig) -> Corpus:
     train, val = read_splits(dataset)
     examples = train + val
-    vocabulary = Vocabulary.learn(((example.patient, example.report) for example in train), config.min_patients)
+    texts = [(example.patient, example.report) for example in train]
+    if config.chain:  # the plain sentences' words are no patient's, and always count
+        texts += [(f"\0{copy}", wording[1]) for wording in WORDING.values() for copy in range(config.min_patients)]
+    vocabulary, labeler = Vocabulary.learn(texts, config.min_patients), Labeler()
     reports = [vocabulary.encode(example.report) for example in examples]
 
     counts = Counter(token for report in reports[: len(train)] for token in report if token > STOP)
@@ -78,4 +97,5 @@ def read_corpus(dataset: Path, labels: Path | None, config: TrainConfig) -> Corp
         torch.from_numpy(np.unique([example.patient for example in examples], return_inverse=True)[1]),
         [image for example in examples for image in example.images[:2]],
         torch.from_numpy(np.stack([first, first + counted - 1], 1)),
+        [chained(labeler.sentences(example.report), vocabulary) for example in examples if config.chain],
     )

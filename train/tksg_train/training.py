@@ -157,7 +157,10 @@ class Trainer:
             features = self.features(studies, config.single_view)
             query = model.query(features.detach()).float()
             retrieved, hits = self.neighbours(studies, normalize(query.detach()))
-            targets = (corpus.tokens(studies, config.search.max_tokens), corpus.topics[studies])
+            targets = (
+                corpus.tokens(studies, config.search.max_tokens, config.made_up_findings),
+                corpus.topics[studies],
+            )
             losses = model.losses(
                 model.guide(features, retrieved),
                 *(target.to(self.device) for target in (*targets, corpus.concept_labels(studies))),
@@ -184,7 +187,7 @@ class Trainer:
             space.buffers = {"views": features, "retrieved": retrieved}
             space.run("guide")
             logits.append(space.get("evidence").mean(1))
-            found = beam_search(space, self.config.search, np.tile(allowed, (len(studies), 1)))
+            found = beam_search(space, self.config.search, np.tile(allowed, (len(studies), 1)), corpus.plans(studies))
             texts += [corpus.vocabulary.decode(hypothesis.tokens) for hypothesis in found]
         reports = [example.report for example in corpus.examples]
         scores = r2gen_scores(reports[corpus.val.start :], texts, reports[: corpus.val.start])

@@ -5,8 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-SPECIAL = ("<pad>", "<start>", "<end>", "<unk>", "<sentence>", ".")
-PAD, START, END, UNKNOWN, SENTENCE, STOP = range(len(SPECIAL))
+from tksg.findings import FINDINGS, NO_FINDING
+
+_PLANNED = [name for name in FINDINGS if name != NO_FINDING]
+SPECIAL = (
+    *("<pad>", "<start>", "<end>", "<unk>", "<sentence>", "<rest>", "<normal>", "<abnormal>", "<size>", "<location>"),
+    *(f"<{name}>" for name in _PLANNED),
+    ".",
+)
+PAD, START, END, UNKNOWN, SENTENCE, REST, NORMAL, ABNORMAL, SIZE, LOCATION, *_TAGS, STOP = range(len(SPECIAL))
+TAGS = dict(zip(_PLANNED, _TAGS, strict=True))  # the ids below STOP are never shown, and only a plan can place them
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)"
 _TOKEN = re.compile(rf"{_NUMBER}(?:-{_NUMBER})?(?:(?:st|nd|rd|th)\b)?|\w+(?:[-']\w+)*|\S")

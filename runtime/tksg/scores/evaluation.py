@@ -1,5 +1,6 @@
 """Scores a system, its controls and a second system on the same resamples of one split."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tksg.bundle import file_hash
-from tksg.datasets import read_dataset
+from tksg.datasets import read_dataset, read_split
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.labels import listing, read_labels
@@ -17,6 +18,7 @@ from tksg.language.labeler import Labeler, Labels, ReportLabeler, summarise
 from tksg.scores.bootstrap import Doubles, Series, draw_weights, estimate, mean
 from tksg.scores.clinical import Marks, clinical_scores
 from tksg.scores.controls import build_controls
+from tksg.scores.medihall import Judgement, judge, medihall_scores
 from tksg.scores.meteor import Meteor
 from tksg.scores.predictions import System, check_same_studies
 from tksg.scores.protocols import Protocol, tokenize
@@ -24,6 +26,7 @@ from tksg.scores.results import HEADLINES, Evaluation, Rival, Scored, verdict
 from tksg.scores.text import overlap_scores
 
 MOST_DRAWS = 100_000_000  # studies times resamples, at 8 bytes each
+Judges = Callable[[Sequence[tuple[str, str, Sequence[str]]]], tuple[list[Judgement], int]]  # see `judge_all`
 PairScorer = Callable[[Sequence[str], Sequence[str]], Doubles]  # references, candidates -> one score for each study
 
 
@@ -43,6 +46,7 @@ class OptionalScores:
 
     meteor: Meteor | None = None
     bertscore: PairScorer | None = None
+    judges: Judges | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -52,11 +56,7 @@ class Evaluator:
     def __init__(self, path: Path, split: str, settings: Settings) -> None:
         path = path / "annotation.json" if path.is_dir() else path
         self.path, self.split, self.settings = path, split, settings
-        self.dataset = read_dataset(path)
-        self.studies = [study for study in self.dataset if split in (study.split, "all")]
-        if not self.studies:
-            splits = ", ".join(sorted({study.split for study in self.dataset} | {"all"}))
-            raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")
+        self.dataset, self.studies = read_dataset(path), read_split(path, split)
         if len(self.studies) * settings.resamples > MOST_DRAWS:
             raise TksgError(
                 f"{len(self.studies):,} studies with {settings.resamples:,} resamples are more than {MOST_DRAWS:,} "
@@ -109,10 +109,28 @@ class Evaluator:
             "coverage": mean(weights, np.array([bool(report) for report in reports], float)),
             "distinct_reports": np.array([len(set(candidates) - {""})], float),  # a resample would only lose some
         }
-        return scores | clinical | conduct, each
+        return scores | clinical | conduct | medihall_scores(self.judgements(system), weights), each
+
+    def judgements(self, system: System) -> list[Judgement]:
+        pairs = zip(self.reports, system.predictions, strict=True)
+        return [judge(self._sentences(reference), self._sentences(draft.text)) for reference, draft in pairs]
+
+    def judged(self, system: System, optional: OptionalScores) -> tuple[Series, list[str]]:
+        """MediHall by the paper's protocol, or a note on what it waits for. The controls cost no model's time."""
+        if not optional.judges:
+            return {}, []
+        drafts = ([sentence.text for sentence in self._sentences(draft.text)] for draft in system.predictions)
+        judgements, waiting = optional.judges(list(zip(self.ids, self.reports, drafts, strict=True)))
+        if waiting:
+            return {}, [
+                f"MediHall by the judges waits for {waiting} verdicts in disagreements.csv. Then run this again."
+            ]
+        return medihall_scores(judgements, self.weights, "medihall_judged"), []
 
     def evaluate(self, system: System, optional: OptionalScores, other: System | None = None) -> Evaluation:
         ours, each = self.series(system, optional)
+        judged, waiting = self.judged(system, optional)
+        omitted = Counter(name for found in self.judgements(system) for name in found.omitted)
 
         def rival(against: System) -> Rival:
             theirs, their_each = self.series(against, optional)
@@ -138,7 +156,7 @@ class Evaluator:
         truth, labeler = self.settings.truth, (self.settings.labeler or self.settings.built_in).name
         files = {"dataset": self.path, "truth": truth, **self.settings.labeler_files}
         return Evaluation(
-            **dict(summary(system, ours, each)),
+            **dict(summary(system, ours | judged, each)),
             tksg=version("tksg"),
             dataset={"name": self.path.name, "split": self.split},
             sha256={name: file_hash(path) for name, path in files.items() if path},
@@ -148,10 +166,11 @@ class Evaluator:
             truth=truth.name if truth else "the references, as the labeler reads them",
             resamples=self.settings.resamples,
             positives=self.positives,
+            omitted=dict(omitted.most_common()),
             controls=controls,
             compared=compared,
             verdicts=verdicts,
-            notes=[*self.cautions(system), *optional.notes, *left_out],
+            notes=[*self.cautions(system), *optional.notes, *waiting, *left_out],
         )
 
     def cautions(self, system: System) -> list[str]:

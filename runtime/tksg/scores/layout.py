@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tksg.scores.bootstrap import Estimate
+from tksg.scores.medihall import WEIGHTS
 from tksg.scores.results import Evaluation
 
 OVERLAP = {f"bleu_{n}": f"BLEU-{n}" for n in (1, 2, 3, 4)} | {
@@ -27,6 +28,14 @@ CONDUCT = {
     "invented_comparisons": "Invented comparisons",
     "distinct_reports": "Distinct reports",
     "coverage": "Coverage",
+}
+HALLUCINATION = {
+    f"{score}{part}": label or title
+    for score, title in (("medihall", "MediHall, by the proxy"), ("medihall_judged", "MediHall, by the judges"))
+    for part, label in (
+        ("", ""),
+        *((f"_{kind}", f"{title.split()[-1].title()}: {kind}, per report") for kind in (*WEIGHTS, "omitted")),
+    )
 }
 PER_FINDING = {"precision": "Precision", "recall": "Recall", "f1": "F1", "auroc": "AUROC"}
 
@@ -74,8 +83,16 @@ def tables(result: Evaluation) -> list[Table]:
                 if score in result.scores
             },
         )
-        for title, scores in (("Word overlap", OVERLAP), ("Findings", CLINICAL), ("Conduct", CONDUCT))
+        for title, scores in (
+            ("Word overlap", OVERLAP),
+            ("Findings", CLINICAL),
+            ("Conduct", CONDUCT),
+            ("Hallucination", HALLUCINATION),
+        )
     ]
+    if result.omitted:
+        counts = {name: [Cell(str(count))] for name, count in result.omitted.items()}
+        shown.append(Table("Omitted diseases", ["Drafts"], counts))
     measures = [name for name in PER_FINDING if any(name in found for found in result.findings.values())]
     each = {
         finding: [Cell(str(count)), *(cell(result.findings[finding][name]) for name in measures)]
@@ -86,7 +103,7 @@ def tables(result: Evaluation) -> list[Table]:
     if other := result.compared:
         rows = {
             label: [cell(result.estimate(s), s), cell(other.estimate(s), s), cell(other.differences[s], s, "+")]
-            for s, label in (OVERLAP | CLINICAL | CONDUCT).items()
+            for s, label in (OVERLAP | CLINICAL | CONDUCT | HALLUCINATION).items()
             if s in other.differences
         }
         shown.append(Table("Paired comparison", ["system", "other", "difference"], rows))

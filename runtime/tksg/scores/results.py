@@ -46,6 +46,7 @@ class Evaluation(Scored):
     truth: str
     resamples: int
     positives: dict[str, int | None]  # None where the truth does not cover a finding
+    omitted: dict[str, int]  # disease -> how many drafts pass over it, by the MediHall proxy
     controls: dict[str, Rival]
     compared: Rival | None
     verdicts: list[str]
