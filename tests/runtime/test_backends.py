@@ -144,7 +144,8 @@ def test_a_back_end_asked_for_by_name_never_falls_back(name, tiny_bundle):
         choose_backend(tiny_bundle, name)
 
 
-def test_auto_takes_the_fastest_that_passes_and_says_why(tiny_bundle, monkeypatch):
+def test_auto_takes_the_fastest_that_passes_and_says_why(tiny_bundle, monkeypatch, tmp_path):
+    monkeypatch.setenv("TKSG_CACHE", str(tmp_path))  # `doctor` leaves real trials in the shared one
     trials = {
         "cuda": Trial("cuda", "It failed the self-test."),
         "tensorrt": Trial("tensorrt", "Install the extra."),
