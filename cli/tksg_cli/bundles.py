@@ -86,11 +86,11 @@ def calibrate(
 ) -> None:
     """Decide on your own labelled studies which findings a model can judge, and at which probabilities."""
     from tksg.bundle import Bundle, staged
-    from tksg.datasets import read_dataset, read_split
+    from tksg.datasets import read_dataset, select_split
     from tksg_calibration.fitting import with_points, with_screen
 
     bundle, studies = Bundle.open(model), read_dataset(dataset, need_reports=labels is None)
-    chosen = read_split(dataset, split, need_reports=labels is None)
+    chosen = select_split(dataset, studies, split)
     pictures = _pictures(chests), _pictures(others)
     with staged(out) as folder, progress_bar() as bar:
         bundle = with_points(bundle, folder, chosen, labels, task(bar, "Operating points"))

@@ -52,8 +52,12 @@ def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> lis
     return [replace(example, split=splits[example.patient]) for example in examples]
 
 
-def read_split(path: Path, split: str, *, need_reports: bool = True) -> list[Example]:
-    studies = read_dataset(path, need_reports=need_reports)
+def read_split(path: Path, split: str) -> list[Example]:
+    return select_split(path, read_dataset(path), split)
+
+
+def select_split(path: Path, studies: list[Example], split: str) -> list[Example]:
+    """From the studies that were read from `path`."""
     if not (chosen := [study for study in studies if split.lower() in (study.split, "all")]):
         splits = ", ".join(sorted({study.split for study in studies} | {"all"}))
         raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")

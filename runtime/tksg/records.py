@@ -74,7 +74,7 @@ class Record:
 
     @property
     def revision(self) -> str:
-        """Names this very draft, in its documents and in the audit log."""
+        """Names this very draft, in its documents."""
         return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
 
     def to_json(self) -> str:

@@ -14,7 +14,7 @@ from rich.progress import Progress
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tksg.bundle import file_hash
-from tksg.datasets import Example, read_dataset, read_split
+from tksg.datasets import Example, read_dataset, select_split
 from tksg.errors import TksgError
 from tksg.language.chain import segment
 from tksg.language.conversations import QUESTIONS, REPORT, Pair, pairs, prompt, read_release
@@ -116,11 +116,12 @@ class Tuner:
 
 def run_recipe(recipe: Recipe, dataset: Path, split: str, release: Path | None, out: Path, bar: Progress) -> Path:
     """Tunes on the train split, or carries on, and gives the file of predictions."""
-    train, wanted, labeler = read_split(dataset, "train"), read_split(dataset, split), Labeler()
+    studies, labeler = read_dataset(dataset), Labeler()
+    train, wanted = select_split(dataset, studies, "train"), select_split(dataset, studies, split)
     if out.is_dir() and not (out / "last.pt").exists() and any(out.glob("[!.]*")):
         raise TksgError(f"{out} holds other files. Choose an empty folder for the run.")
     if release:
-        asked = read_release(release, read_dataset(dataset))
+        asked = read_release(release, studies)
     elif recipe.data == "chained":
         asked = {study.id: pairs(segment(labeler.sentences(study.report)), study.report) for study in train}
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tksg.bundle import file_hash
-from tksg.datasets import read_dataset, read_split
+from tksg.datasets import read_dataset, select_split
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.labels import listing, read_labels
@@ -56,7 +56,8 @@ class Evaluator:
     def __init__(self, path: Path, split: str, settings: Settings) -> None:
         path = path / "annotation.json" if path.is_dir() else path
         self.path, self.split, self.settings = path, split, settings
-        self.dataset, self.studies = read_dataset(path), read_split(path, split)
+        self.dataset = read_dataset(path)
+        self.studies = select_split(path, self.dataset, split)
         if len(self.studies) * settings.resamples > MOST_DRAWS:
             raise TksgError(
                 f"{len(self.studies):,} studies with {settings.resamples:,} resamples are more than {MOST_DRAWS:,} "

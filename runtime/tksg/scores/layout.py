@@ -29,13 +29,12 @@ CONDUCT = {
     "distinct_reports": "Distinct reports",
     "coverage": "Coverage",
 }
+COUNTS = (*WEIGHTS, "omitted")
 HALLUCINATION = {
-    f"{score}{part}": label or title
-    for score, title in (("medihall", "MediHall, by the proxy"), ("medihall_judged", "MediHall, by the judges"))
-    for part, label in (
-        ("", ""),
-        *((f"_{kind}", f"{title.split()[-1].title()}: {kind}, per report") for kind in (*WEIGHTS, "omitted")),
-    )
+    "medihall": "MediHall, by the proxy",
+    **{f"medihall_{kind}": f"Proxy: {kind}, per report" for kind in COUNTS},
+    "medihall_judged": "MediHall, by the judges",
+    **{f"medihall_judged_{kind}": f"Judges: {kind}, per report" for kind in COUNTS},
 }
 PER_FINDING = {"precision": "Precision", "recall": "Recall", "f1": "F1", "auroc": "AUROC"}
 
