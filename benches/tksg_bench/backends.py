@@ -19,7 +19,7 @@ from tksg.backends import Backend, Workspace
 from tksg.backends.machine import describe_machine
 from tksg.backends.registry import backend_names, load_backend
 from tksg.bundle import Bundle
-from tksg.decisions import probabilities
+from tksg.decisions import sigmoid
 from tksg.errors import TksgError
 from tksg.inference import Answer, Inference, Request
 from tksg.outline import resized
@@ -102,7 +102,7 @@ def compare(bundle: Bundle, backends: Mapping[str, Backend], studies: Sequence[S
         seconds = min(_timed(answer, inference, batch)[1] for _ in range(3))
         results[name] = Result(
             statistics.mean(ours.hypothesis.tokens == theirs.hypothesis.tokens for ours, theirs in pairs),
-            max(np.abs(probabilities(a.evidence) - probabilities(b.evidence)).max() for a, b in pairs),
+            max(np.abs(sigmoid(a.evidence.mean(0)) - sigmoid(b.evidence.mean(0))).max(initial=0) for a, b in pairs),
             1000 * statistics.median(elapsed for _, elapsed in runs[name]),
             len(batch) / seconds,
         )

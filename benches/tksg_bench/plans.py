@@ -11,7 +11,6 @@ import typer
 from tksg.backends.cpu import CpuBackend
 from tksg.bundle import Bundle
 from tksg.datasets import read_split
-from tksg.decisions import decide, probabilities
 from tksg.inference import Inference, Request
 from tksg.language.checking import backed
 from tksg.language.labeler import Labeler
@@ -44,7 +43,7 @@ def main(dataset: Path, model: Path | None = None, split: str = "test") -> None:
         # All of `answer` is laid at the steps' door, so this is an upper bound.
         chain_seconds = (end - encoded) * sum(token < STOP for token in tokens) / (len(tokens) + 1)
         costs.append(chain_seconds / (end - start - chain_seconds))
-        findings = decide(probabilities(own.evidence), points := bundle.manifest.operating_points)
+        findings, points = own.findings, bundle.manifest.calibration.reading(len(pictures)).points
         count("detectors", inference.vocabulary.decode(tokens), {name: findings[name].present for name in points})
 
         planned = stated(study.report)

@@ -1,12 +1,12 @@
 """The accuracy gate: a cheaper form of a model may be used only if it gives nearly the float model's answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tksg.datasets import Example
-from tksg.decisions import OperatingPoint, probabilities
+from tksg.decisions import Calibration
 from tksg.findings import FINDINGS
 from tksg.inference import Inference, Request
 from tksg.pixels import Floats
@@ -20,22 +20,24 @@ BATCH = 16
 
 @dataclass(frozen=True)
 class Outcomes:
-    probabilities: Floats  # (studies, 14)
+    probabilities: Floats  # (studies, 14), with no columns for a model with no topics
+    views: list[int]
     texts: list[str]
 
 
 def outcomes(inference: Inference, studies: Sequence[Example], advance: Advance = lambda done, total: None) -> Outcomes:
     """What the model makes of each study's first two images, with no chest check."""
     side, found, texts = inference.manifest.preprocessing.picture_side, [], []
+    most = inference.manifest.calibration.most_views
     for start in range(0, len(studies), BATCH):
         batch = studies[start : start + BATCH]
-        encoded = iter(inference.encode([read_picture(path, side) for study in batch for path in study.images[:2]]))
-        requests = [Request([next(encoded) for _ in study.images[:2]], study.patient) for study in batch]
+        encoded = iter(inference.encode([read_picture(path, side) for study in batch for path in study.images[:most]]))
+        requests = [Request([next(encoded) for _ in study.images[:most]], study.patient) for study in batch]
         for answer in inference.answer(requests):
-            found.append(probabilities(answer.evidence))
+            found.append([finding.probability for finding in answer.findings.values()])
             texts.append(inference.vocabulary.decode(answer.hypothesis.tokens))
         advance(len(texts), len(studies))
-    return Outcomes(np.stack(found), texts)
+    return Outcomes(np.array(found), [len(study.images[:most]) for study in studies], texts)
 
 
 @dataclass(frozen=True)
@@ -59,16 +61,16 @@ class Gate:
 def compare(
     exact: Outcomes,
     cheap: Outcomes,
-    points: Mapping[str, OperatingPoint],
+    calibration: Calibration,
     references: Sequence[str],
     training_reports: Sequence[str],
 ) -> Gate:
     agreed, same = [], []
-    for name, point in points.items():
-        one, other = (found.probabilities[:, FINDINGS.index(name)] for found in (exact, cheap))
-        sides = [(one < cut) == (other < cut) for cut in (point.deny_below, point.assert_from) if cut is not None]
-        agreed += sides
-        same.append(np.all(sides, 0))
+    for one, other, views in zip(exact.probabilities, cheap.probabilities, exact.views, strict=True):
+        for name, point in calibration.reading(views).points.items():
+            at, cuts = FINDINGS.index(name), (cut for cut in (point.deny_below, point.assert_from) if cut is not None)
+            agreed += (sides := [(one[at] < cut) == (other[at] < cut) for cut in cuts])
+            same.append(all(sides))
     before, after = (r2gen_scores(references, found.texts, training_reports)["bleu_4"] for found in (exact, cheap))
-    drift = np.abs(exact.probabilities - cheap.probabilities).mean()
+    drift = np.abs(exact.probabilities - cheap.probabilities).sum() / max(exact.probabilities.size, 1)
     return Gate(float(drift), float(np.mean(agreed or 1)), float(np.mean(same or 1)), before - after)

@@ -95,12 +95,12 @@ def quantise(
         files = {WEIGHTS: save({name: values for name, values in stored.items() if name not in dropped})}
         small = bundle.amend(folder, files, name=folder.name, precision="int8")
         cheap = outcomes(Inference(small, CpuBackend(small)), val, task("int8 model"))
-        gate = compare(exact, cheap, bundle.manifest.operating_points, *reports)
+        gate = compare(exact, cheap, bundle.manifest.calibration, *reports)
         tell(f"With {1 - share:.0%} of the work in int8, {gate}.")
         if gate.passed:
             scores = {f"int8_{name}": value for name, value in (asdict(gate) | {"float_share": share}).items()}
             cheap = outcomes(Inference(small, StandInBackend(small, "int8")), val, task("int8 for GPUs"))
-            gate = compare(exact, cheap, bundle.manifest.operating_points, *reports)
+            gate = compare(exact, cheap, bundle.manifest.calibration, *reports)
             tell(f"In TensorRT's form, {gate}. --backend tensorrt-int8 is {'' if gate.passed else 'not '}allowed.")
             scores |= {f"gpu_int8_{name}": value for name, value in asdict(gate).items()} | {INT8_GATE: gate.passed}
             return small.amend(folder, scores=bundle.manifest.scores | {k: float(v) for k, v in scores.items()})

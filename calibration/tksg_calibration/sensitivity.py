@@ -21,6 +21,8 @@ def logit_variances(bundle: Bundle, images: Sequence[Path]) -> dict[str, float]:
     Rounding to steps of s adds a variance of s^2 / 12 to each input, which reaches a logit through its gradient.
     """
     model, stored, settings = load_model(bundle), Weights(bundle).stored, bundle.manifest.preprocessing
+    if not model.topics:
+        return {}
     inputs: dict[str, Tensor] = {}
 
     def keep(name: str, layer: nn.Module, arguments: tuple[Tensor]) -> None:

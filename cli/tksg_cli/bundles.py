@@ -1,6 +1,5 @@
 """`tksg export`, `tksg quantize` and `tksg calibrate`. Each writes a new bundle, whole or not at all."""
 
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ import typer
 
 from tksg.errors import TksgError, needs_extra
 from tksg_cli.progress import progress_bar, task
-from tksg_cli.train import DatasetArgument, LabelsOption
+from tksg_cli.train import DatasetArgument, LabelsOption, MoreOption
 
 if TYPE_CHECKING:
     from tksg.bundle import Bundle
@@ -23,6 +22,7 @@ def export(
     out: OutOption,
     dataset: Annotated[Path | None, typer.Option(help="Where the run's data set is now, if it has moved.")] = None,
     labels: Annotated[Path | None, typer.Option(metavar="CSV", help="The same for its table of labels.")] = None,
+    more: Annotated[list[Path] | None, typer.Option("--with", help="The same for its further data sets.")] = None,
     parity_studies: Annotated[int, typer.Option(min=1, help="How many val studies to compare with PyTorch.")] = 16,
     data: Annotated[str, typer.Option(help="What the model was trained on, for its manifest.")] = "",
     licence: Annotated[str, typer.Option(help="The terms of that data, for its manifest.")] = "not stated",
@@ -30,29 +30,17 @@ def export(
     """Make a float bundle of a run's best checkpoint, and check it against PyTorch."""
     with needs_extra("train"):
         from tksg.bundle import staged
-        from tksg.datasets import read_splits
-        from tksg_calibration.fitting import with_any_screen, with_points
-        from tksg_export.bundling import write_bundle
-        from tksg_export.parity import measure_parity
-        from tksg_train.corpus import fingerprint
-        from tksg_train.runs import best_model, read_run
+        from tksg_calibration.finishing import finish
+        from tksg_train.runs import read_run
 
-    info = read_run(run)
-    train, val = read_splits(dataset := dataset or info.dataset)
-    if fingerprint(train + val) != info.fingerprint:
-        raise TksgError(f"{dataset} is not the data set that {run} was trained on. Name that one with --dataset.")
+    moved = {"dataset": dataset, "labels": labels, "more": more}
+    info = read_run(run).model_copy(update={name: path for name, path in moved.items() if path})
     with staged(out) as folder, progress_bar() as bar:
-        data = data or f"{len(train)} studies"
-        bundle = write_bundle(folder, info, best_model(run), train, data, licence, task(bar, "Graphs"))
-        bundle = with_points(bundle, folder, val, labels or info.labels, task(bar, "Operating points"))
-        parity = measure_parity(bundle, val[:parity_studies], task(bar, "Parity"))
-        parity.require()
-        bundle = bundle.amend(folder, scores={f"parity_{name}": value for name, value in asdict(parity).items()})
-        bundle = with_any_screen(bundle, train + val, task(bar, "Chest check"))
+        bundle, parity = finish(info, run, folder, (data, licence), parity_studies, partial(task, bar))
     typer.echo(
         f"Wrote {out}. On {parity.studies} val studies, {parity.same_tokens:.1%} of its texts are PyTorch's, its "
         f"probabilities differ by {parity.drift:.1g} at most, and its index has a recall of {parity.recall:.3f}.\n"
-        f"{_assessed(bundle)}\nNext, for speed: tksg quantize {dataset} --model {out} --out BUNDLE"
+        f"{_assessed(bundle)}\nNext, for speed: tksg quantize {info.dataset} --model {out} --out BUNDLE"
     )
 
 
@@ -79,24 +67,40 @@ def calibrate(
     out: OutOption,
     model: ModelOption = None,
     labels: LabelsOption = None,
-    split: Annotated[str, typer.Option(help="train, val, test or all. The model must not have trained on it.")] = "val",
+    split: Annotated[
+        str | None,
+        typer.Option(help="train, val, test or all.", show_default="all of a new data set with no splits, else val"),
+    ] = None,
+    more: MoreOption = None,
+    missed: Annotated[
+        float, typer.Option(min=0, max=0.5, help="The share of abnormal studies that may be called likely normal.")
+    ] = 0.1,
+    own_site: Annotated[bool, typer.Option(help="The studies are of the site that will use the bundle.")] = True,
     chest_check: Annotated[bool, typer.Option(help="Refit the chest check too, on the train and val films.")] = False,
     chests: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="More frontal chest films for it.")] = None,
     others: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Pictures that it should refuse.")] = None,
 ) -> None:
-    """Decide on your own labelled studies which findings a model can judge, and at which probabilities."""
+    """Fit the probabilities, each finding's thresholds and the triage to your own labelled studies."""
     from tksg.bundle import Bundle, staged
     from tksg.datasets import read_dataset, select_split
-    from tksg_calibration.fitting import with_points, with_screen
+    from tksg.truth import dataset_labels
+    from tksg_calibration.fitting import HeldOut, calibrated, with_screen
 
-    bundle, studies = Bundle.open(model), read_dataset(dataset, need_reports=labels is None)
-    chosen = select_split(dataset, studies, split)
-    pictures = _pictures(chests), _pictures(others)
+    def held_out(path: Path, table: Path | None) -> HeldOut:
+        studies = read_dataset(path, need_reports=False)
+        new = all(study.dealt and not bundle.trained_on(study.id) for study in studies)
+        chosen = select_split(path, studies, split or ("all" if new else "val"))
+        bundle.require_unseen(chosen)
+        return HeldOut(chosen, dataset_labels(path, chosen, table))
+
+    bundle, pictures = Bundle.open(model), (_pictures(chests), _pictures(others))
+    held, elsewhere = held_out(dataset, labels), [held_out(path, None) for path in more or ()]
     with staged(out) as folder, progress_bar() as bar:
-        bundle = with_points(bundle, folder, chosen, labels, task(bar, "Operating points"))
         if chest_check or chests or others:
+            studies = read_dataset(dataset, need_reports=False)
             bundle = with_screen(bundle, folder, studies, task(bar, "Chest check"), *pictures)
-    typer.echo(f"Wrote {out}, from {len(chosen)} studies.\n{_assessed(bundle)}")
+        bundle = calibrated(bundle, folder, held, task(bar, "Calibration"), elsewhere, missed, own_site)
+    typer.echo(f"Wrote {out}, from {len(held.studies)} studies.\n{_assessed(bundle)}")
 
 
 def _pictures(folders: list[Path] | None) -> list[Path]:
@@ -106,9 +110,18 @@ def _pictures(folders: list[Path] | None) -> list[Path]:
 
 
 def _assessed(bundle: "Bundle") -> str:
-    lines = [
-        f"  {name}: AUROC {point.auroc:.2f} with {point.positives} positives; denied below {point.deny_below:.3f}, "
-        + ("never asserted" if point.assert_from is None else f"asserted from {point.assert_from:.3f}")
-        for name, point in bundle.manifest.operating_points.items()
-    ]
-    return "\n".join(["Assessed:", *lines]) if lines else "No finding is assessed: none was shown to beat chance."
+    lines = []
+    for views, reading in sorted(bundle.manifest.calibration.readings.items()):
+        lines.append(f"From {'one view' if views == 1 else 'two views'}:")
+        lines += [
+            f"  {name}: AUROC {point.auroc:.2f} with {point.positives} positives; denied below {point.deny_below:.3f} "
+            f"(sensitivity {point.sensitivity:.2f} or more), "
+            + ("never asserted" if point.assert_from is None else f"asserted from {point.assert_from:.3f}")
+            for name, point in reading.points.items()
+        ] or ["  No finding is assessed: none has 10 positives and 10 negatives, and is shown to beat chance."]
+        lines.append(
+            f"  Likely normal: above {clear.above:.3f}, for {', '.join(clear.groups)}"
+            if (clear := reading.clearance)
+            else "  No study is likely normal: that needs 30 abnormal studies of one kind, and to beat chance."
+        )
+    return "\n".join(lines) or "The model has no topic detector, so it assesses no finding. Use --text raw."

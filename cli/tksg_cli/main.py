@@ -10,9 +10,13 @@ from tksg_cli.chain import chain, lora
 from tksg_cli.compile import compile_engines
 from tksg_cli.doctor import doctor
 from tksg_cli.evaluate import evaluate
+from tksg_cli.index import index
 from tksg_cli.label import label
+from tksg_cli.pack import pack
 from tksg_cli.rate import rate
 from tksg_cli.report import demo, report
+from tksg_cli.serve import serve
+from tksg_cli.sweep import sweep
 from tksg_cli.train import train
 
 app = typer.Typer(
@@ -23,17 +27,21 @@ app = typer.Typer(
 )
 app.command()(report)
 app.command()(demo)
+app.command()(serve)
 app.command()(label)
 app.command()(chain)
 app.command()(evaluate)
 app.add_typer(rate, name="rate")
 app.command()(train)
+app.command()(sweep)
 app.command()(lora)
 app.command()(export)
 app.command()(quantize)
 app.command()(calibrate)
+app.add_typer(index, name="index")
 app.command("compile")(compile_engines)
 app.command()(doctor)
+app.command()(pack)
 
 
 def main() -> None:

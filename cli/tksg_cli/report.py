@@ -58,9 +58,12 @@ def report(
             metavar="modality|body-part|age", help="Do not refuse by this tag, where a site's tags are wrong."
         ),
     ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread the studies over this Ray cluster: HOST:PORT or auto.")
+    ] = None,
 ) -> None:
     """Draft a report for each study. Exit status: 0 all reported, 1 some not, 2 nothing done."""
-    with _running(model, backend) as (reporter, progress):
+    with _running(model, backend, ray) as (reporter, progress):
         reports = reporter.report(
             paths or [],
             out=out,
@@ -98,14 +101,14 @@ def _listed(values: Iterable[str]) -> list[Any]:
 
 
 @contextmanager
-def _running(model: Path | None, backend: str) -> Iterator[tuple["Reporter", "Progress"]]:
+def _running(model: Path | None, backend: str, ray: str | None = None) -> Iterator[tuple["Reporter", "Progress"]]:
     """A reporter, and a callback that names the back end and then, in a terminal, shows a progress bar."""
     from tksg.workers import Workers
 
     workers = Workers()  # they start up while this process imports and loads the model
     from tksg.reporter import Reporter
 
-    with Reporter(model, backend, lazy=True, workers=workers) as reporter, ExitStack() as shown:
+    with Reporter(model, backend, lazy=True, ray=ray, workers=workers) as reporter, ExitStack() as shown:
         stage, update = "", None
 
         def progress(what: str, done: int, total: int) -> None:

@@ -1,42 +1,70 @@
 """`tksg train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from tksg.errors import needs_extra
 from tksg_cli.progress import progress_bar
 
-DatasetArgument = Annotated[Path, typer.Argument(help="An annotation.json, or a manifest with reports.")]
+if TYPE_CHECKING:
+    from tksg.bundle import Bundle
+
+DatasetArgument = Annotated[Path, typer.Argument(help="A manifest, or a public data set's folder or main file.")]
 LabelsOption = Annotated[
     Path | None,
     typer.Option(metavar="CSV", help="A table of each study's findings.", show_default="the built-in labeler's"),
 ]
+MoreOption = Annotated[
+    list[Path] | None, typer.Option("--with", metavar="DATASET", help="A further data set, of which only labels count.")
+]
+ConfigOption = Annotated[Path | None, typer.Option(metavar="TOML", help="Further settings.")]
+PresetOption = Annotated[Literal["paper", "starter"] | None, typer.Option(help="Start from these settings.")]
+LabelerOption = Annotated[str | None, typer.Option(help="built-in, or the path of chexbert.pth.")]
+EpochsOption = Annotated[int | None, typer.Option(min=1, show_default="10")]
 
 
 def train(
     dataset: DatasetArgument,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder. A run that was stopped carries on.")],
+    variant: Annotated[Literal["base", "tsg", "ksg", "tksg"] | None, typer.Option(show_default="tksg")] = None,
+    start: Annotated[Path | None, typer.Option("--from", metavar="BUNDLE", help="Fine-tune it, or 'starter'.")] = None,
     labels: LabelsOption = None,
-    epochs: Annotated[int | None, typer.Option(min=1, show_default="10")] = None,
+    labeler: LabelerOption = None,
+    more: MoreOption = None,
+    retriever: Annotated[str | None, typer.Option(help="built-in, biomedclip, clip, a hub name or a folder.")] = None,
+    retriever_as: Annotated[Literal["teacher", "tower"] | None, typer.Option(show_default="teacher")] = None,
+    epochs: EpochsOption = None,
     seed: Annotated[int | None, typer.Option(min=0, show_default="0")] = None,
-    config: Annotated[Path | None, typer.Option(metavar="TOML", help="Further settings.")] = None,
+    preset: PresetOption = None,
+    config: ConfigOption = None,
 ) -> None:
     """Train a model on a data set's train split, and choose its checkpoint on the val split."""
     with needs_extra("train"):
+        from tksg.bundle import Bundle
         from tksg_train import training
         from tksg_train.config import read_config
 
-    settings = read_config(config, epochs=epochs, seed=seed)
+    bundle = start and Bundle.open(None if str(start) == "starter" and not start.exists() else start)
+    given = {"retriever": retriever, "retriever_as": retriever_as, "labeler": labeler, "epochs": epochs, "seed": seed}
+    settings = read_config(config, preset, _settings_of(bundle), model={"variant": variant}, **given)
     with progress_bar() as bar:
-        best = training.train(dataset, out, settings, labels, bar, lambda metrics: bar.console.print(_line(metrics)))
-    typer.echo(f"Chosen: {_line(best)}\nNext: tksg export {out} --out BUNDLE")
+        inputs = training.Inputs(dataset, labels, more or (), bundle)
+        task, best = training.train(inputs, out, settings, bar, lambda metrics: bar.console.print(epoch_line(metrics)))
+    if not task.team.rank:
+        typer.echo(f"Chosen: {epoch_line(best)}\nNext: tksg export {out} --out BUNDLE")
 
 
-def _line(metrics: dict[str, Any]) -> str:
-    area = "not defined" if metrics["auroc"] is None else f"{metrics['auroc']:.3f}"
+def _settings_of(bundle: "Bundle | None") -> dict[str, Any]:
+    return bundle.manifest.model_dump(include={"model", "search", "chain"}) if bundle else {}
+
+
+def epoch_line(metrics: dict[str, Any]) -> str:
+    areas = ", ".join("none" if a is None else f"{a:.3f}" for a in metrics.get("aurocs") or [metrics["auroc"]])
+    if "aurocs" in metrics:
+        return f"tuning epoch {metrics['epoch']}, topic loss {metrics['topic_loss']:.3f}; on val: AUROC {areas}"
     return (
         f"epoch {metrics['epoch']}, report loss {metrics['report_loss']:.3f}; on val: BLEU-4 {metrics['bleu_4']:.3f}, "
-        f"AUROC {area}, {metrics['distinct']} distinct reports"
+        f"AUROC {areas}, {metrics['distinct']} distinct reports"
     )

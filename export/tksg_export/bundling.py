@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import torch
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
-from tksg.bundle import SELF_TEST, WEIGHTS, Arrays, Bundle, Manifest
+from tksg.bundle import SELF_TEST, TRAINED, WEIGHTS, Arrays, Bundle, Manifest, hashed_id
 from tksg.datasets import Example
 from tksg.errors import TksgError
 from tksg.index import index_files
@@ -17,7 +18,7 @@ from tksg.pixels import Preprocessing
 from tksg.selftest import answers
 from tksg_export.graphs import export_graphs
 from tksg_train.model import Tksg
-from tksg_train.runs import Run
+from tksg_train.runs import ANCESTRY, REPORTS, Run, best_model
 from tksg_train.stages import EagerWorkspace
 
 
@@ -37,13 +38,14 @@ def stored_weights(model: Tksg) -> Arrays:
 def write_bundle(
     folder: Path,
     run: Run,
-    model: Tksg,
+    source: Path,
     studies: Sequence[Example],
     data: str,
     licence: str,
     advance: Callable[[int, int], None],
 ) -> Bundle:
-    """`studies` are the train split. The bundle has no operating points and no chest check yet."""
+    """Of the run in `source`, whose train split `studies` are. The bundle has no calibration or chest check yet."""
+    model = best_model(source)
     weights = stored_weights(model)
     trunk = hashlib.sha256(save({name: values for name, values in weights.items() if name.startswith("trunk.")}))
     sizes = asdict(run.config.model)
@@ -55,17 +57,25 @@ def write_bundle(
         trunk=trunk.hexdigest(),
         preprocessing=Preprocessing(side=model.trunk.side),
         search=run.config.search,
-        chain=run.config.chain,
+        chain=run.config.chained,
         vocabulary=run.vocabulary,
         concepts=run.concepts,
-        salt=run.fingerprint[:32],
+        salt=run.salt,
         data=data,
         licence=licence,
     )
     known = answers(EagerWorkspace(model, manifest.search), manifest)
-    embeddings = model.retriever.embed(list(map(Vocabulary(run.vocabulary).encode, (s.report for s in studies))))
-    files = index_files(embeddings.numpy(), [s.id for s in studies], [s.patient for s in studies], manifest.salt)
-    files |= {WEIGHTS: save(weights), SELF_TEST: save(known)}
+    ids = np.array([hashed_id(run.salt, study.id) for study in studies], np.uint64)
+    if run.start:
+        ids = np.append(ids, load_file(source / ANCESTRY)["ids"])
+    files = {WEIGHTS: save(weights), SELF_TEST: save(known), TRAINED: save({"ids": np.unique(ids)})}
+    if model.keywords:
+        indexed, encode = [study for study in studies if study.report], Vocabulary(run.vocabulary).encode
+        if model.retriever:
+            embeddings = model.retriever.embed([encode(study.report) for study in indexed]).numpy()
+        else:
+            embeddings = load_file(source / REPORTS)["embeddings"]
+        files |= index_files(embeddings, [s.id for s in indexed], [s.patient for s in indexed], run.salt)
     for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
         files[name] = graph
         advance(done, 4)

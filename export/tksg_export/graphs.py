@@ -80,7 +80,7 @@ def export_graphs(model: Tksg, search: SearchConfig) -> Iterator[tuple[str, byte
     pixels = {"pixels": torch.zeros(ROWS, model.trunk.side, model.trunk.side)}
     yield "encode.onnx", export_stage(Encode(model), pixels)
     encoded = Encode(model)(pixels)
-    views = {"views": encoded["features"].repeat(1, 2, 1), "retrieved": encoded["query"]}
+    views = {"views": encoded["features"].repeat(1, 2, 1)} | ({"retrieved": encoded["query"]} if model.keywords else {})
     yield "guide.onnx", export_stage(Guide(model), views)
 
     guidance = {n: v.contiguous() for n, v in Guide(model)(views).items() if n not in ("evidence", "keywords")}

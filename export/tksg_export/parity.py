@@ -1,7 +1,7 @@
 """Does a bundle compute what PyTorch computes?"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,13 +10,17 @@ from torch.nn.functional import normalize
 from tksg.backends.cpu import CpuBackend
 from tksg.bundle import Bundle
 from tksg.datasets import Example
-from tksg.decisions import probabilities
+from tksg.decisions import sigmoid
 from tksg.errors import TksgError
+from tksg.findings import FOUR_FINDINGS
+from tksg.index import unit
 from tksg.inference import Inference, Request
+from tksg.language.plan import plan
 from tksg.pixels import prepare
 from tksg.reading import read_picture
 from tksg_export.plain_search import plain_search
 from tksg_train.bundles import load_model
+from tksg_train.stages import Encode
 
 BATCH_SIZES = (1, 3, 16)
 SAME_TOKENS, MAX_DRIFT, RECALL = 0.99, 1e-3, 0.99
@@ -26,7 +30,7 @@ SAME_TOKENS, MAX_DRIFT, RECALL = 0.99, 1e-3, 0.99
 class Parity:
     studies: int
     same_tokens: float  # the share of studies, at the worst batch size
-    drift: float  # the largest difference of a probability
+    drift: float  # the largest difference of a probability, or of a query
     recall: float  # of the index against brute force
 
     def require(self) -> None:
@@ -47,26 +51,33 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
     inference = Inference(bundle, backend)
     backend.lanes = 1  # or a small sample would be split, and never fill a batch
     index, allowed = inference.index, torch.from_numpy(inference.allowed)
-    reports = torch.from_numpy(index.index.get_items(index.nodes))
-    requests, texts, expected, recalls = [], [], [], []
+    requests, texts, expected, recalls, drift = [], [], [], [], np.zeros(())
+    reports = torch.from_numpy(index.index.get_items(index.nodes)) if index else torch.zeros(0)
     for study in studies:
         pictures = [read_picture(path, settings.picture_side) for path in study.images[:2]]
         requests.append(Request(inference.encode(pictures)))
-        pixels = np.stack([prepare(picture, settings) for picture in pictures])
-        features = model.trunk(torch.from_numpy(pixels)).flatten(0, 1)[None]
-        query = normalize(model.query(features))[0]
-        retrieved, similar = index.retrieve(query.numpy(), None)
-        last = (reports @ query).topk(len(similar)).values[-1].item()  # by score, since equal reports tie
-        recalls.append(np.mean([case.score >= last - 1e-4 for case in similar]))
-        guidance = model.guide(features, torch.from_numpy(retrieved)[None])
-        expected.append(probabilities(guidance.evidence[0].numpy()))
-        plan = inference.plan(guidance.evidence[0].numpy())
-        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, plan))
+        encoded = Encode(model)({"pixels": torch.from_numpy(np.stack([prepare(p, settings) for p in pictures]))})
+        features, retrieved = encoded["features"][[0, -1]].flatten(0, 1)[None], None
+        if index:
+            query = normalize(encoded["query"].mean(0), dim=0)
+            ours = unit(np.mean([view.query for view in requests[-1].views], 0))
+            drift = np.maximum(drift, np.abs(ours - query.numpy()).max())
+            mean, similar = index.retrieve(query.numpy(), None)
+            retrieved = torch.from_numpy(mean)[None]
+            last = (reports @ query).topk(len(similar)).values[-1].item()  # by score, since equal reports tie
+            recalls.append(np.mean([case.score >= last - 1e-4 for case in similar]))
+        guidance = model.guide(features, retrieved)
+        evidence = features[..., :0] if guidance.evidence is None else guidance.evidence
+        expected.append(sigmoid(evidence[0].mean(0).numpy()))
+        if bundle.manifest.chain:  # plans of no finding, of one and of two in turn
+            requests[-1] = replace(requests[-1], plan=plan(FOUR_FINDINGS[: len(texts) % 3]))
+        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, requests[-1].plan or ()))
         advance(len(texts), len(studies))
 
-    shares, drift = [], 0.0
+    shares = []
     for backend.study_rows in BATCH_SIZES:
         answers = inference.answer(requests)
         shares.append(np.mean([answer.hypothesis.tokens == text for answer, text in zip(answers, texts, strict=True)]))
-        drift = np.maximum(drift, np.abs(probabilities(np.stack([a.evidence for a in answers])) - expected).max())
-    return Parity(len(studies), float(min(shares)), float(drift), float(np.mean(recalls)))
+        found = sigmoid(np.stack([answer.evidence.mean(0) for answer in answers]))
+        drift = np.maximum(drift, np.abs(found - expected).max(initial=0))
+    return Parity(len(studies), float(min(shares)), float(drift), float(np.mean(recalls or 1)))

@@ -9,24 +9,25 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from safetensors.numpy import load_file
 
-from tksg.decisions import OperatingPoint
+from tksg.decisions import Calibration
 from tksg.errors import TksgError
 from tksg.pixels import Preprocessing
 from tksg.private import replacing
 from tksg.search import SearchConfig
 
 if TYPE_CHECKING:
-    from tksg.datasets import Example
+    from tksg.examples import Example
 
 FORMAT = 1
 STARTER = Path(__file__).parent / "starter"
 MANIFEST, WEIGHTS, INDEX = "manifest.json", "weights.safetensors", "index.hnsw"
 STUDIES, SCREEN, SELF_TEST = "studies.safetensors", "screen.safetensors", "self-test.safetensors"
+TRAINED, TEXTS = "trained.safetensors", "reports.json"
+WITH_TOPICS, WITH_KEYWORDS = ("tsg", "tksg"), ("ksg", "tksg")  # the paper's variants, beside "base"
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -44,9 +45,17 @@ class Manifest(BaseModel):
     salt: str  # of the hashed ids
     data: str  # what it was trained on
     licence: str
-    operating_points: dict[str, OperatingPoint] = {}  # for the findings that are assessed
+    calibration: Calibration = Calibration()
     scores: dict[str, float] = {}  # measured while the bundle was made, on the val split
     files: dict[str, str] = {}  # name -> SHA-256
+
+    @property
+    def has_topics(self) -> bool:
+        return self.model["variant"] in WITH_TOPICS
+
+    @property
+    def has_keywords(self) -> bool:
+        return self.model["variant"] in WITH_KEYWORDS
 
 
 def file_hash(path: Path) -> str:
@@ -105,10 +114,14 @@ class Bundle:
             file.write(json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode() + b"\n")
         return cls.open(folder)
 
-    def amend(self, folder: Path, files: Mapping[str, bytes] | None = None, **changes: object) -> Self:
-        """This bundle with other files or manifest fields, in `folder`: its own only while it is being made."""
-        kept = {} if folder == self.folder else {name: self.path(name).read_bytes() for name in self.manifest.files}
-        return self.write(folder, self.manifest.model_copy(update=changes), {**kept, **(files or {})})
+    def amend(self, folder: Path, files: Mapping[str, bytes | None] | None = None, **changes: object) -> Self:
+        """This bundle with other files or manifest fields, in `folder`: its own only while it is being made.
+        A file that is None is left out."""
+        files = files or {}
+        names = {name: checksum for name, checksum in self.manifest.files.items() if name not in files}
+        kept = {} if folder == self.folder else {name: self.path(name).read_bytes() for name in names}
+        new = {name: content for name, content in files.items() if content is not None}
+        return self.write(folder, self.manifest.model_copy(update={"files": names, **changes}), kept | new)
 
     def path(self, name: str) -> Path:
         if name not in self.manifest.files:
@@ -120,14 +133,20 @@ class Bundle:
 
     @cached_property
     def studies(self) -> Arrays:
-        """`ids` and `patients` of the training studies, hashed, in the order of the index's labels."""
+        """`ids` and `patients` of the indexed studies, hashed, and their `nodes` in the index, in that order."""
         return self.arrays(STUDIES)
+
+    @cached_property
+    def _seen(self) -> set[int]:
+        indexed = self.studies["ids"].tolist() if self.manifest.has_keywords else ()
+        return {*self.arrays(TRAINED)["ids"].tolist(), *indexed}
 
     def opaque_id(self, study: str) -> str:
         return f"{hashed_id(self.manifest.salt, study):016x}"
 
     def trained_on(self, study: str) -> bool:
-        return bool(np.uint64(hashed_id(self.manifest.salt, study)) in self.studies["ids"])
+        """Or has its report in the index."""
+        return hashed_id(self.manifest.salt, study) in self._seen
 
     def require_unseen(self, studies: "Sequence[Example]") -> None:
         from tksg.labels import listing

@@ -1,15 +1,21 @@
 """Data sets: studies with their images, reports and splits."""
 
 import hashlib
-import json
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from tksg.distributions import recognise
 from tksg.errors import TksgError
+from tksg.examples import Example
 from tksg.findings import FINDINGS
-from tksg.manifests import read_manifest
-from tksg.tables import columns, read_table
+from tksg.language.sections import sections
+from tksg.manifests import Entry, read_manifest
+from tksg.reading.files import read_source
+from tksg.reading.sources import Tags
+from tksg.tables import columns
+
+__all__ = ["Example", "own_labels", "read_dataset", "read_split", "read_splits", "select_split"]
 
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -19,37 +25,25 @@ SPLITS = {
 VAL_SHARE, TEST_SHARE = 0.1, 0.2  # of the patients, as in R2Gen's split of IU X-Ray
 
 
-@dataclass(frozen=True)
-class Example:
-    id: str
-    images: tuple[Path, ...]
-    report: str  # empty where the data set has none
-    split: str  # train, val or test
-    patient: str  # the study's id where the data set names no patient
-    group: str = ""  # the projection, AP or PA, where the data set gives it
-
-
 def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> list[Example]:
-    """The studies of an R2Gen annotation.json (or the folder that holds it), or of a manifest.
+    """The studies of a public data set or of a manifest; with `need_reports`, those that have one.
 
     A study with no split takes its patient's; patients with none are dealt out by `seed`.
     """
-    path = _table(path)
-    if path.suffix.lower() == ".json":
-        examples = _annotation(path)
-    else:
-        examples = _nih(path) if "image index" in columns(path) else _manifest(path)
+    known = recognise(path)
+    examples = known.read(known.path) if known else _manifest(path)
     if not examples:
         raise TksgError(f"{path} holds no study.")
     if repeated := [study for study, count in Counter(e.id for e in examples).items() if count > 1]:
         raise TksgError(f"{path} lists the study {repeated[0]} more than once. Give each study an id of its own.")
-    if need_reports and (bare := [e.id for e in examples if not e.report.strip()]):
+    bare = [example.id for example in examples if not example.report]
+    if need_reports and bare and (len(bare) == len(examples) or not own_labels(path)):
         raise TksgError(
             f"{path}: {len(bare)} of {len(examples)} studies have no report, the first being {bare[0]}. "
             "Give each a report, or leave it out."
         )
     splits = _splits(path, examples, seed)
-    return [replace(example, split=splits[example.patient]) for example in examples]
+    return [replace(e, split=splits[e.patient], dealt=not e.split) for e in examples if e.report or not need_reports]
 
 
 def read_split(path: Path, split: str) -> list[Example]:
@@ -65,64 +59,19 @@ def select_split(path: Path, studies: list[Example], split: str) -> list[Example
 
 
 def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
-    """The train and val studies. Nothing in training or export sees the test split."""
-    examples = read_dataset(dataset)
+    """The train and val studies that have a report."""
+    examples = [example for example in read_dataset(dataset, need_reports=False) if example.report]
     train, val = ([example for example in examples if example.split == split] for split in ("train", "val"))
-    if len({example.patient for example in train}) < 2 or not val:
-        raise TksgError(f"{dataset} needs two patients or more in the train split, and a study in the val split.")
+    if not (train and val):
+        raise TksgError(f"{dataset} needs studies with reports in both the train and the val split.")
     return train, val
 
 
 def own_labels(path: Path) -> Path | None:
     """The table of labels that comes with a data set."""
-    path = _table(path)
-    labelled = path.suffix.lower() != ".json" and columns(path) & {"finding labels", *map(str.lower, FINDINGS)}
-    return path if labelled else None
-
-
-def _table(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    names = ("annotation.json", "Data_Entry_2017*.csv", "labels.csv")
-    return next((found for name in names for found in sorted(path.glob(name))), path / names[0])
-
-
-def _nih(path: Path) -> list[Example]:
-    places = {image.name: image for image in path.parent.glob("images*/**/*.*")}
-    return [
-        Example(
-            Path(name).stem,
-            (places.get(name, path.parent / "images" / name),),
-            "",
-            "",
-            row["patient id"],
-            row["view position"],
-        )
-        for row in read_table(path, ["image index", "patient id", "view position"])
-        for name in [row["image index"]]
-    ]
-
-
-def _annotation(path: Path) -> list[Example]:
-    try:
-        examples = []
-        for split, studies in json.loads(path.read_bytes()).items():
-            for study in studies:
-                names, report = study["image_path"], study.get("report") or ""
-                if not (names and isinstance(names, list) and isinstance(report, str)):
-                    raise ValueError(f"the study {study['id']} needs a list in image_path and text in report")
-                images = tuple(path.parent / "images" / name.replace("\\", "/") for name in names)
-                patient = study.get("subject_id", study["id"])  # as in R2Gen's file for MIMIC-CXR
-                examples.append(Example(str(study["id"]), images, report, split.lower(), str(patient)))
-        return examples
-    except OSError as error:
-        raise TksgError(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"a study has no {error}" if isinstance(error, KeyError) else error
-        raise TksgError(
-            f"{path} is not an annotation.json ({cause}). It must map train, val and test to lists of studies, "
-            "each with id, image_path and report."
-        ) from error
+    if known := recognise(path):
+        return known.labels
+    return path if columns(path) & set(map(str.lower, FINDINGS)) else None
 
 
 def _manifest(path: Path) -> list[Example]:
@@ -132,7 +81,15 @@ def _manifest(path: Path) -> list[Example]:
             f"{path}: {len(missing)} of its images are missing, the first being {missing[0]}. "
             "Give each image's path in full, or from the manifest's folder."
         )
-    return [Example(e.study, e.images, e.report, e.split, e.patient or e.study) for e in entries]
+    return list(map(_example, entries))
+
+
+def _example(entry: Entry) -> Example:
+    """Where the table names no patient, DICOM tags may, or one patient's studies could fall into two splits."""
+    tags = Tags() if entry.patient else read_source(str(entry.images[0])).tags
+    findings, impression = sections(entry.report)
+    patient, projection = entry.patient or tags.patient_id or entry.study, entry.projection or tags.projection
+    return Example(entry.study, entry.images, findings, entry.split, patient, projection, impression)
 
 
 def _splits(path: Path, examples: list[Example], seed: int) -> dict[str, str]:

@@ -19,6 +19,8 @@ class Case:
 
     pictures: Sequence[Floats]
     patient: str | None = None  # this patient's reports are never retrieved
+    projection: str = ""  # AP or PA, where it is known
+    routine: bool = True  # false where a film is missing from `pictures`, or a tag's objection was overruled
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Similar:
-    id: str  # Bundle.opaque_id of a training study
+    id: str  # Bundle.opaque_id of an indexed study
     score: float
 
 

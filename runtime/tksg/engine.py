@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from tksg.backends.choice import choose_backend
 from tksg.bundle import SCREEN, Bundle
-from tksg.decisions import decide, probabilities
-from tksg.drafts import Case, Draft, Look, Text, View
+from tksg.decisions import group
+from tksg.drafts import Case, Draft, Finding, Look, Text, Triage, View
 from tksg.findings import FINDINGS, NO_FINDING
 from tksg.inference import Answer, Encoded, Inference, Request
 from tksg.language.chain import Chain, segment
-from tksg.language.checking import Decisions, checked_text, impression
+from tksg.language.checking import checked_text, impression
 from tksg.language.labeler import Labeler
 from tksg.language.tokenizer import STOP
 from tksg.pixels import Floats
@@ -25,6 +25,7 @@ NOT_FINITE = "The model's outputs for this study were not finite numbers. Try --
 MIRRORED = "The frontal film may be mirrored, or show dextrocardia. It was not flipped, and the draft names no side."
 CUT_OFF = "The decoder reached its length limit, and its unfinished sentence was dropped."
 UNCHECKED = "This is the decoder's raw text. It was not checked against the findings, and may contradict them."
+NOT_VALIDATED = "Triage is not validated at this site. Run `tksg calibrate` on the site's own studies."
 OUTSIDE = "Anything outside the 14 CheXpert findings"
 _SIDE = re.compile(r"\b(left|right|dextro|levo|laevo|lingul|rul\b|rml\b|rll\b|lul\b|lll\b)", re.IGNORECASE)
 
@@ -33,6 +34,7 @@ _SIDE = re.compile(r"\b(left|right|dextro|levo|laevo|lingul|rul\b|rml\b|rll\b|lu
 class _Seen:
     """A case between the trunk and the decoder."""
 
+    case: Case
     encoded: list[Encoded]
     verdicts: list[Verdict] = field(default_factory=list)
     used: list[int] = field(default_factory=list)
@@ -51,8 +53,7 @@ class Engine:
         self.inference = Inference(bundle, choice.backend)
         self.screen = Screen(bundle.arrays(SCREEN))
         self.labeler = Labeler()
-        self.points = bundle.manifest.operating_points
-        self.not_assessed = [name for name in FINDINGS if name not in self.points and name != NO_FINDING] + [OUTSIDE]
+        self.calibration = bundle.manifest.calibration
         self._sides = [token for token, word in enumerate(bundle.manifest.vocabulary) if _SIDE.search(word)]
 
     @property
@@ -77,11 +78,12 @@ class Engine:
 
     def _see(self, case: Case, encoded: list[Encoded], screen: bool) -> _Seen:
         if not all(image.finite for image in encoded):
-            return _Seen(encoded)
+            return _Seen(case, encoded)
+        most = self.calibration.most_views
         if not screen:
-            return _Seen(encoded, [Verdict(None)] * len(encoded), list(range(len(encoded)))[:2])
+            return _Seen(case, encoded, [Verdict(None)] * len(encoded), list(range(len(encoded)))[:most])
         verdicts = [self.screen.judge(p, image.features) for p, image in zip(case.pictures, encoded, strict=True)]
-        return _Seen(encoded, verdicts, choose(verdicts))
+        return _Seen(case, encoded, verdicts, choose(verdicts)[:most])
 
     def _write(self, study: _Seen, answer: Answer | None, text: Text) -> Draft:
         finite = answer is None or (np.isfinite(answer.evidence).all() and math.isfinite(answer.hypothesis.score))
@@ -91,35 +93,47 @@ class Engine:
         if answer is None:
             return Draft("refused", looks, refusal(study.verdicts))
 
-        side = math.isqrt(len(answer.evidence) // 2)
-        for index, maps in zip(study.used, answer.evidence.reshape(2, side, side, -1), strict=False):
-            heat = {name: maps[..., FINDINGS.index(name)] for name in self.points}
+        side, points = math.isqrt(len(answer.evidence) // 2), self.calibration.reading(len(study.used)).points
+        for index, maps in zip(study.used, answer.evidence.reshape(2, side, side, len(answer.findings)), strict=False):
+            heat = {name: maps[..., FINDINGS.index(name)] for name in points}
             looks[index] = replace(looks[index], used=True, heat=heat)
         tokens = list(answer.hypothesis.tokens)
         while tokens and tokens[-1] != STOP:  # half a sentence can say the opposite of the whole
             tokens.pop()
         raw = self.inference.vocabulary.decode(tokens)
-        findings = decide(probabilities(answer.evidence), self.points)
-        decisions = {name: findings[name].present for name in self.points}
-        checked = checked_text(raw, decisions, self.labeler)
+        findings, triage = answer.findings, self._triage(study, answer.findings)
+        decisions = {name: findings[name].present for name in points}
+        checked = checked_text(raw, decisions, self.labeler, triage)
         flags = {MIRRORED: study.mirrored, CUT_OFF: answer.hypothesis.cut_off, UNCHECKED: text == "raw"}
+        flags[NOT_VALIDATED] = not self.calibration.local
         return Draft(
             "reported",
             looks,
             report=raw if text == "raw" else checked,
-            impression=impression(decisions),
-            triage="abnormal" if findings[NO_FINDING].present is False else "review",
+            impression=impression(decisions, triage),
+            triage=triage,
             findings=findings,
-            not_assessed=list(self.not_assessed),
+            not_assessed=[*(name for name in FINDINGS if name not in (*points, NO_FINDING)), OUTSIDE],
             keywords=answer.keywords,
             similar=answer.similar,
-            chain=asdict(self._chain(checked, decisions, [look.view for look in looks if look.used])),
+            chain=asdict(self._chain(checked, triage, [look.view for look in looks if look.used])),
             flags=[flag for flag, raised in flags.items() if raised],
         )
 
-    def _chain(self, checked: str, decisions: Decisions, views: Sequence[View | None]) -> Chain:
+    def _triage(self, study: _Seen, findings: Mapping[str, Finding]) -> Triage:
+        if findings and findings[NO_FINDING].present is False:
+            return "abnormal"
+        views = [study.verdicts[index].view for index in study.used]
+        unread = [verdict for index, verdict in enumerate(study.verdicts) if index not in study.used]
+        covered = study.case.routine and not study.mirrored and all(verdict.view == "lateral" for verdict in unread)
+        reading = self.calibration.reading(len(views))
+        return (
+            "likely normal" if covered and reading.clears(findings, group(study.case.projection, views)) else "review"
+        )
+
+    def _chain(self, checked: str, triage: Triage, views: Sequence[View | None]) -> Chain:
         """The checked text states just what the detectors decided, so its chain is theirs."""
         chain = segment(self.labeler.sentences(checked))
         modality = ", ".join(filter(None, ["Chest X-ray", " and ".join(dict.fromkeys(filter(None, views)))]))
-        unsure = None in decisions.values() and chain.condition != "Abnormal."
-        return replace(chain, modality=f"{modality}.", condition="Indeterminate." if unsure else chain.condition)
+        condition = "Indeterminate." if triage == "review" else chain.condition
+        return replace(chain, modality=f"{modality}.", condition=condition)

@@ -1,6 +1,6 @@
 """Runs a bundle's stages on a back end: pixels to features, and features to guidance and words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from tksg.backends import Backend, OutOfMemoryError
 from tksg.bundle import Bundle
-from tksg.decisions import decide, probabilities
-from tksg.drafts import Similar
+from tksg.drafts import Finding, Similar
 from tksg.index import ReportIndex
 from tksg.language.plan import plan
 from tksg.language.tokenizer import Vocabulary
@@ -27,7 +26,7 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class Encoded:
     features: Floats  # (patches, features)
-    query: Floats  # (embedding,)
+    query: Floats  # (embedding,); empty for a model with no keywords
 
     @property
     def finite(self) -> bool:
@@ -44,7 +43,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Answer:
-    evidence: Floats  # (2 * patches, 14); a single view stands twice
+    evidence: Floats  # (2 * patches, 14), in which a single view stands twice; no columns for a model with no topics
+    findings: dict[str, Finding]
     keywords: list[str]
     similar: list[Similar]
     hypothesis: Hypothesis
@@ -54,11 +54,11 @@ class Answer:
 class _Batch:
     """Requests whose look-ups are done."""
 
+    requests: Sequence[Request]
     views: Floats
-    retrieved: Floats
+    retrieved: Floats | None
     similar: Sequence[list[Similar]]
     allowed: NDArray[np.bool_]
-    plans: Sequence[Sequence[int] | None]
 
 
 class Inference:
@@ -67,8 +67,8 @@ class Inference:
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self.manifest, self.backend = bundle.manifest, backend
         self.vocabulary = Vocabulary(self.manifest.vocabulary)
-        self.allowed = allowed_words(self.vocabulary)
-        self.index = ReportIndex(bundle)
+        self.allowed = allowed_words(self.vocabulary, self.manifest.search)
+        self.index = ReportIndex(bundle) if self.manifest.has_keywords else None
         self._lanes = ThreadPoolExecutor(backend.lanes, "tksg-lane")
         self._host = ThreadPoolExecutor(1, "tksg-host")
 
@@ -86,8 +86,7 @@ class Inference:
     def answer(self, requests: Sequence[Request]) -> list[Answer]:
         return self._spread(self._look_up, self._answer, requests, "study_rows")
 
-    def plan(self, evidence: Floats) -> list[int]:
-        findings = decide(probabilities(evidence), self.manifest.operating_points)
+    def plan(self, findings: Mapping[str, Finding]) -> list[int]:
         return plan(name for name, finding in findings.items() if finding.present) if self.manifest.chain else []
 
     def _spread(
@@ -118,26 +117,34 @@ class Inference:
         space = self.backend.workspace(len(pixels))
         space.put("pixels", pixels)
         space.run("encode")
-        return list(map(Encoded, space.get("features"), space.get("query")))
+        queries = space.get("query") if self.index else np.zeros((len(pixels), 0), np.float32)
+        return list(map(Encoded, space.get("features"), queries))
 
     def _look_up(self, requests: Sequence[Request]) -> _Batch:
-        found = [self.index.retrieve(np.mean([view.query for view in r.views], 0), r.patient) for r in requests]
         allowed = np.tile(self.allowed, (len(requests), 1))
         for row, request in zip(allowed, requests, strict=True):
             row[list(request.banned)] = False
         views = np.stack([view.features for request in requests for view in (request.views[0], request.views[-1])])
+        views = views.reshape(len(requests), -1, views.shape[2])
+        if not self.index:
+            return _Batch(requests, views, None, [[] for _ in requests], allowed)
+        found = [self.index.retrieve(np.mean([view.query for view in r.views], 0), r.patient) for r in requests]
         means, similar = zip(*found, strict=True)
-        plans = [request.plan for request in requests]
-        return _Batch(views.reshape(len(requests), -1, views.shape[2]), np.stack(means), similar, allowed, plans)
+        return _Batch(requests, views, np.stack(means), similar, allowed)
 
     def _answer(self, batch: _Batch) -> list[Answer]:
-        space = self.backend.workspace(len(batch.views))
+        manifest, requests, space = self.manifest, batch.requests, self.backend.workspace(len(batch.views))
         space.put("views", batch.views)
-        space.put("retrieved", batch.retrieved)
+        if batch.retrieved is not None:
+            space.put("retrieved", batch.retrieved)
         space.run("guide")
-        words, concepts = self.vocabulary.words, self.manifest.concepts
-        keywords = [[words[concepts[index]] for index in row] for row in space.get("keywords").tolist()]
-        evidence = space.get("evidence")
-        plans = [self.plan(row) if given is None else given for row, given in zip(evidence, batch.plans, strict=True)]
-        hypotheses = beam_search(space, self.manifest.search, batch.allowed, plans)
-        return list(map(Answer, evidence, keywords, batch.similar, hypotheses))
+        ranked = space.get("keywords").tolist() if self.index else [()] * len(requests)
+        keywords = [[self.vocabulary.words[manifest.concepts[index]] for index in row] for row in ranked]
+        evidence = space.get("evidence") if manifest.has_topics else batch.views[..., :0]
+        findings = [
+            manifest.calibration.reading(len(request.views)).decide(patches.mean(0)) if manifest.has_topics else {}
+            for request, patches in zip(requests, evidence, strict=True)
+        ]
+        plans = [self.plan(found) if r.plan is None else r.plan for r, found in zip(requests, findings, strict=True)]
+        hypotheses = beam_search(space, manifest.search, batch.allowed, plans)
+        return list(map(Answer, evidence, findings, keywords, batch.similar, hypotheses))

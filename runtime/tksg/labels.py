@@ -12,9 +12,10 @@ import numpy as np
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.language.labeler import Labels, Sentence
+from tksg.openi import read_citations
 from tksg.pixels import Floats
 from tksg.private import replacing
-from tksg.tables import columns, read_table, write_table
+from tksg.tables import ID_COLUMNS, columns, read_table, write_table
 
 MESH = {
     "Enlarged Cardiomediastinum": {"Mediastinum"},
@@ -50,15 +51,42 @@ def read_labels(path: Path) -> dict[str, Floats]:
 
     A finding that has no column is unknown.
     """
-    if "finding labels" in columns(path):
-        return {Path(row["image index"]).stem: _nih(row["finding labels"]) for row in read_table(path, ["image index"])}
-    rows = read_table(path, ["id"])
+    names = set() if path.is_dir() else columns(path)
+    if "finding labels" in names:
+        return {study: _nih(codes) for study, codes in read_codes(path).items()}
+    if path.is_dir() or ("problems" in names and names.isdisjoint(map(str.lower, FINDINGS))):
+        return {study: _mesh(codes) for study, codes in read_codes(path).items()}
+    rows = _rows(path, names)
+    if not any(name.lower() in rows[0] for name in FINDINGS):
+        raise TksgError(f"{path} needs MeSH codes in a column Problems, or columns named among: {', '.join(FINDINGS)}.")
+    return {row["id"]: np.array([_cell(path, row, name) for name in FINDINGS], np.float32) for row in rows}
+
+
+def read_codes(path: Path) -> dict[str, frozenset[str]]:
+    """Study id -> every MeSH code or NIH label that it has, within the 14 findings or not."""
+    if path.is_dir():
+        return {citation.id: _codes(";".join(citation.codes)) for citation in read_citations(path)}
+    names = columns(path)
+    if "finding labels" in names:
+        return {Path(r["image index"]).stem: _codes(r["finding labels"]) for r in read_table(path, ["image index"])}
+    return {row["id"]: _codes(row["problems"]) for row in _rows(path, names)} if "problems" in names else {}
+
+
+def _rows(path: Path, names: set[str]) -> list[dict[str, str]]:
+    """One for each study, with its `id`. In a manifest, a study's labels may stand in any or all of its rows."""
+    key = "study" if {"study", "image"} <= names else next((key for key in ID_COLUMNS if key in names), "id")
+    rows = [row | {"id": row[key]} for row in read_table(path, [key])]
+    if key == "study":
+        studies: dict[str, dict[str, str]] = {}
+        for row in rows:
+            labels = studies.setdefault(row["id"], row)
+            for name in (name for name in FINDINGS if row.get(name.lower())):
+                labels[name.lower()] = labels[name.lower()] or row[name.lower()]
+                if str(_cell(path, labels, name)) != str(_cell(path, row, name)):  # as text, since one may be NaN
+                    raise TksgError(f"{path}: the rows of study {row['id']} differ under {name}. Give them one value.")
+        rows = list(studies.values())
     check_ids(path, [row["id"] for row in rows])
-    if any(name.lower() in rows[0] for name in FINDINGS):
-        return {row["id"]: np.array([_cell(path, row, name) for name in FINDINGS], np.float32) for row in rows}
-    if "problems" in rows[0]:
-        return {row["id"]: _mesh(row["problems"]) for row in rows}
-    raise TksgError(f"{path} needs MeSH codes in a column Problems, or columns named among: {', '.join(FINDINGS)}.")
+    return rows
 
 
 def write_labels(path: Path, labels: Mapping[str, Labels]) -> None:
@@ -98,16 +126,18 @@ def _cell(path: Path, row: Mapping[str, str], finding: str) -> float:
         ) from None
 
 
-def _nih(cell: str) -> Floats:
-    names = {name.strip().lower() for name in cell.split("|")}
+def _codes(cell: str) -> frozenset[str]:
+    return frozenset(code.strip().lower() for code in re.split("[;|]", cell)) - {"", "no indexing"}
+
+
+def _nih(names: frozenset[str]) -> Floats:
     known = {finding: bool(names & codes) for finding, codes in NIH.items()}
     if not (known["Lung Opacity"] or known["No Finding"]):
         del known["Lung Opacity"]
     return np.array([known.get(finding, np.nan) for finding in FINDINGS], np.float32)
 
 
-def _mesh(problems: str) -> Floats:
-    codes = {code.strip().lower() for code in problems.split(";")} - {""}
-    if not codes or "no indexing" in codes:
+def _mesh(codes: frozenset[str]) -> Floats:
+    if not codes:
         return np.full(len(FINDINGS), np.nan, np.float32)
     return np.array([any(code.lower() in codes for code in MESH[name]) for name in FINDINGS], np.float32)

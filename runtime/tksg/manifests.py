@@ -20,6 +20,7 @@ ALIASES = {  # without spaces and punctuation
     "accessionnumber": "accession",
     "studydatetime": "study_datetime",
     "studydate": "study_datetime",
+    "viewposition": "projection",
 }
 
 
@@ -34,6 +35,7 @@ class Entry:
     patient: str
     accession: str
     study_datetime: str
+    projection: str  # AP or PA
 
 
 def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
@@ -67,7 +69,10 @@ def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
             if owners.setdefault(image, study) != study:
                 raise TksgError(f"{path} lists {image} in two studies, {owners[image]} and {study}. Keep one.")
         columns = ("report", "split", "patient", "accession", "study_datetime")
-        entries.append(Entry(study, images, *(_agreed(path, rows, column) for column in columns)))
+        views = {row.get("projection", "").upper() for row in rows}
+        projection = next((view for view in ("AP", "PA") if view in views), "")
+        values = {column: _agreed(path, rows, column) for column in columns}
+        entries.append(Entry(study, images, projection=projection, **values))
     return entries
 
 

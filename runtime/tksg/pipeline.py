@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -60,6 +60,13 @@ class _Reading:
     pictures: dict[Source, Floats] = field(default_factory=dict)
     duplicates: dict[Source, Source] = field(default_factory=dict)
 
+    def case(self) -> Case:
+        tags = [source.tags for source in self.pictures]
+        twins = all(source.tags.for_processing for source in self.problems)  # of films that are read
+        routine = twins and not any(objections(source.tags) for source in self.study.sources)
+        projection = min(filter(None, (tag.projection for tag in tags)), default="")  # AP, if any film is
+        return Case(list(self.pictures.values()), self.study.patient_id, projection, routine)
+
     def verdict(self) -> Problem | None:
         """Why the engine is not asked. A damaged film fails its study, since it may be the one with the finding."""
         failure = next((problem for problem in self.problems.values() if problem.status == "failed"), None)
@@ -74,6 +81,7 @@ class Pipeline:
     workers: Workers
     text: Text = "checked"
     ignored: Collection[Rule] = ()
+    observe: Callable[[list[Record]], None] | None = None  # sees each batch before the caller does
     lock: threading.Lock = field(default_factory=threading.Lock)  # the engine takes one call at a time
 
     def fingerprint(self, study: Study) -> str:
@@ -82,18 +90,20 @@ class Pipeline:
         inputs = (VERSION, self.model, self.text, sorted(set(self.ignored)), replace(study, sources=()), files)
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
 
-    def run(self, studies: Iterable[Study]) -> Generator[list[Result], None, None]:
-        """The results in order, batch by batch. The first batch is one study, so that it comes soon."""
+    def run(self, studies: Iterable[Study], size: int = 1) -> Generator[list[Result], None, None]:
+        """The results in order, batch by batch. The first has `size` studies: by default one, so it comes soon."""
         started = map(self._start, studies)
         ahead: deque[_Reading] = deque()
-        size = 1
         try:
             ahead.extend(islice(started, size))
             while ahead:
                 following = min(2 * size, self.engine.batch_size)
                 ahead.extend(islice(started, following))
                 batch = [self._finish(ahead.popleft()) for _ in range(min(size, len(ahead)))]
-                yield self._draft(batch)
+                results = self._draft(batch)
+                if self.observe:
+                    self.observe([result.record for result in results])
+                yield results
                 size = following
         finally:
             for reading in ahead:
@@ -132,7 +142,7 @@ class Pipeline:
         return reading
 
     def _draft(self, batch: list[_Reading]) -> list[Result]:
-        cases = [Case(list(r.pictures.values()), r.study.patient_id) for r in batch if not r.verdict()]
+        cases = [r.case() for r in batch if not r.verdict()]
         with self.lock:
             drafts = iter(self.engine.draft(cases, text=self.text) if cases else [])
         results = []

@@ -14,7 +14,7 @@ from tksg.outputs.layout import DEFAULT_FORMATS, Format, check_installed
 from tksg.pipeline import Pipeline
 from tksg.records import Model, Record, Skipped, Unwritten
 from tksg.studies.eligibility import Rule
-from tksg.studies.grouping import Group
+from tksg.studies.grouping import Group, Study
 from tksg.studies.survey import Survey
 from tksg.workers import Workers
 
@@ -45,6 +45,7 @@ class Reporter:
     """A loaded model and its reader processes. Keep one for many calls; threads may share it.
 
     `model` is a bundle's folder, or None for the starter. With `lazy`, it loads while the first call reads headers.
+    `ray` is the address of a Ray cluster that is to do the drafting.
     """
 
     def __init__(
@@ -53,15 +54,20 @@ class Reporter:
         backend: str = "auto",
         *,
         lazy: bool = False,
+        ray: str | None = None,
         workers: Workers | None = None,
     ) -> None:
         self._model, self._backend = None if model is None else Path(model), backend
-        self._workers = workers or Workers()
+        self._workers, self._ray = workers or Workers(), ray
         if not lazy:
             self.pipeline  # noqa: B018
 
     @cached_property
     def pipeline(self) -> Pipeline:
+        if self._ray:
+            from tksg.cluster import cluster_pipeline
+
+            return cluster_pipeline(self._ray, self._model, self._backend, self._workers)
         return load_pipeline(self._model, self._backend, self._workers)
 
     def report(
@@ -74,9 +80,13 @@ class Reporter:
         manifest: PathLike | None = None,
         text: Text = "checked",
         ignore_tags: Collection[Rule] = (),
+        only: Callable[[Study], bool] | None = None,
         progress: Progress = lambda what, done, total: None,
     ) -> Reports:
-        """Draft every study in these files and folders. Nothing is written unless `out` names an output folder."""
+        """Draft every study in these files and folders. Nothing is written unless `out` names an output folder.
+
+        `only` chooses among the studies, and leaves the others for a later call.
+        """
         formats, ignore_tags = _chosen("format", formats, Format), _chosen("tag to ignore", ignore_tags, Rule)
         _chosen("group", group, Group)
         _chosen("kind of text", text, Text)
@@ -95,6 +105,7 @@ class Reporter:
                 check_installed(folder.formats(formats))
             pipeline = replace(self.pipeline, text=text, ignored=ignore_tags)
             studies, skipped = survey.result(partial(progress, "files"))
+            studies = list(filter(only, studies))
             todo = folder.resume(studies, pipeline.fingerprint) if folder else studies
             records = folder.records if folder else {}
 

@@ -28,6 +28,7 @@ class SearchConfig:
     max_tokens: int = 100
     plan_length: int = 48
     length_penalty: float = 1.0  # a finished text scores its log-probability / length ** length_penalty
+    comparisons: bool = False  # whether the raw text may use words of comparison, as in the papers
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class Hypothesis:
     cut_off: bool  # no beam ended within max_tokens
 
 
-def allowed_words(vocabulary: Vocabulary) -> NDArray[np.bool_]:
+def allowed_words(vocabulary: Vocabulary, config: SearchConfig) -> NDArray[np.bool_]:
     """(words,): all but placeholders and words of comparison."""
-    allowed = np.array([not _COMPARING.fullmatch(word.lower()) for word in vocabulary.words])
+    allowed = np.array([config.comparisons or not _COMPARING.fullmatch(word.lower()) for word in vocabulary.words])
     allowed[:STOP] = False
     allowed[END] = True
     return allowed

@@ -32,11 +32,17 @@ def answers(space: Workspace, manifest: Manifest, known: Arrays | None = None) -
     space.put("pixels", prepare(phantom(settings.picture_side), settings)[None])
     space.run("encode")
     found = {"features": space.get("features")}
-    space.put("views", np.tile((known or found)["features"], (1, 2, 1)))
-    space.put("retrieved", np.zeros((1, manifest.model["embedding"]), np.float32))
+    given = known or found
+    if manifest.model["tower"]:
+        found["query"] = space.get("query")
+    if manifest.has_keywords:
+        space.put("retrieved", np.zeros((1, manifest.model["embedding"]), np.float32))
+    space.put("views", np.tile(given["features"], (1, 2, 1)))
     space.run("guide")
-    found["evidence"] = space.get("evidence")
-    for name, array in start_state(manifest.search, allowed_words(Vocabulary(manifest.vocabulary))[None]).items():
+    if manifest.has_topics:
+        found["evidence"] = space.get("evidence")
+    allowed = allowed_words(Vocabulary(manifest.vocabulary), manifest.search)
+    for name, array in start_state(manifest.search, allowed[None]).items():
         space.put(name, array)
     space.clear_cache()
     space.run("step", min(STEPS, manifest.search.max_tokens))
@@ -49,7 +55,8 @@ def self_test(bundle: Bundle, backend: Backend) -> dict[str, float]:
     found = answers(backend.workspace(1), bundle.manifest, known)
     errors = {
         graph: float(np.linalg.norm(found[name] - known[name]) / np.linalg.norm(known[name]))
-        for graph, name in (("encode", "features"), ("guide", "evidence"), ("step", "scores"))
+        for graph, name in (("encode", "features"), ("tower", "query"), ("guide", "evidence"), ("step", "scores"))
+        if name in known
     }
     for graph, error in errors.items():
         if not error <= TOLERANCE[bundle.manifest.precision]:

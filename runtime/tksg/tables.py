@@ -2,8 +2,10 @@
 
 import codecs
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from tksg.private import replacing
 
 MAX_BYTES = 1 << 30
 DELIMITERS = ",;\t|"
+ID_COLUMNS = ("id", "uid", "study_id", "study", "image index")  # ours, Kaggle's, MIMIC-CXR's, a manifest's, NIH's
 TITLE_LINES = 50  # how far down the header may be
 
 # Where a spreadsheet could begin a formula. One that splits lines at semicolons begins a cell after each of them.
@@ -52,14 +55,10 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
 
 
 def columns(path: Path) -> set[str]:
-    """Whatever could be the name of a column: enough to tell one kind of table from another."""
-    lines = _lines(path)[:TITLE_LINES]
-    return {
-        name
-        for line in lines
-        for mark in DELIMITERS
-        for name in _names(next(csv.reader([line[:100_000]], delimiter=mark)))
-    }
+    """The names in the first line that has one of ID_COLUMNS: enough to tell one kind of table from another."""
+    lines = _lines(path, TITLE_LINES)
+    headers = (set(_names(next(csv.reader([line[:100_000]], delimiter=mark)))) for line in lines for mark in DELIMITERS)
+    return next((names for names in headers if not names.isdisjoint(ID_COLUMNS)), set())
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -81,16 +80,19 @@ def _inert(cell: object) -> object:
     return re.sub(_CELL_START + _FORMULA, r"\1'", cell)
 
 
-def _lines(path: Path) -> list[str]:
+def _lines(path: Path, count: int | None = None) -> list[str]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise TksgError(f"{path} is larger than the {MAX_BYTES >> 30} GiB that a table may be. Split it.")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            return file.readlines()
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+            if count:
+                return [file.readline(100_000) for _ in range(count)]
+            lines: list[str] = file.readlines(MAX_BYTES) if path.stat().st_size <= MAX_BYTES else []
+            if file.read(1):
+                raise TksgError(f"{path} is larger than the {MAX_BYTES >> 30} GiB that a table may be. Split it.")
+            return lines
     except UnicodeDecodeError as error:
         raise TksgError(f"{path} is not text in the UTF-8 encoding. Save it as 'CSV UTF-8'.") from error
-    except OSError as error:
-        raise TksgError(f"{path} cannot be read: {error.strerror}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise TksgError(f"{path} cannot be read: {getattr(error, 'strerror', None) or 'it is damaged'}.") from error
 
 
 def _header(path: Path, lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -4,20 +4,13 @@ import json
 import shutil
 
 import cv2
-import numpy as np
 import pytest
-from safetensors.numpy import load_file
-from typer.testing import CliRunner
 
+from commands import tksg
 from tiny import HEARTS, chest
 from tksg.bundle import WEIGHTS, Bundle
 from tksg.errors import TksgError
 from tksg_calibration import gate
-from tksg_cli.main import app
-
-
-def tksg(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +42,7 @@ def test_a_model_that_fails_the_gate_is_not_written(exported, tiny_dataset, tmp_
 def test_calibration_changes_no_weight_and_refuses_studies_that_were_trained_on(exported, tiny_dataset, tmp_path):
     assert "Cardiomegaly: AUROC" in tksg("calibrate", tiny_dataset, "--model", exported, "--out", tmp_path / "a").output
     assert (tmp_path / "a" / WEIGHTS).read_bytes() == (exported / WEIGHTS).read_bytes()
+    assert [Bundle.open(folder).manifest.calibration.local for folder in (exported, tmp_path / "a")] == [False, True]
     with pytest.raises(TksgError, match="was trained on 24 of these studies"):
         tksg("calibrate", tiny_dataset, "--model", exported, "--split", "all", "--out", tmp_path / "b")
 
@@ -56,27 +50,6 @@ def test_calibration_changes_no_weight_and_refuses_studies_that_were_trained_on(
 def test_export_never_replaces_a_folder(tiny_run, exported):
     with pytest.raises(TksgError, match="exists already"):
         tksg("export", tiny_run, "--out", exported)
-
-
-def test_a_killed_run_resumes_to_the_same_weights(tiny_dataset, tiny_run, tmp_path, monkeypatch):
-    from tksg_train.runs import BEST
-    from tksg_train.training import Trainer
-
-    settings = tmp_path / "settings.toml"
-    settings.write_text("save_every = 2\n" + tiny_dataset.with_name("settings.toml").read_text())
-    command, learn = ("train", tiny_dataset, "--out", tmp_path / "run", "--config", settings), Trainer.learn
-
-    def killed(self, *arguments):
-        if self.step == 5:
-            raise SystemExit(9)
-        return learn(self, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "learn", killed)
-        assert tksg(*command).exit_code == 9
-    assert tksg(*command).exit_code == 0
-    resumed, whole = (load_file(folder / BEST) for folder in (tmp_path / "run", tiny_run))
-    assert all(np.array_equal(resumed[name], whole[name]) for name in whole)
 
 
 @pytest.mark.parametrize(

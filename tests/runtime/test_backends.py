@@ -15,7 +15,7 @@ from tksg.backends.choice import choose_backend
 from tksg.backends.cpu import CpuBackend
 from tksg.backends.stand_in import StandInBackend
 from tksg.backends.trial import Trial
-from tksg.decisions import probabilities
+from tksg.decisions import sigmoid
 from tksg.errors import TksgError
 from tksg.inference import Inference, Request
 from tksg.language.tokenizer import SENTENCE, STOP
@@ -58,7 +58,7 @@ def test_it_gives_what_eager_pytorch_gives(inference, expected):
     assert len({tuple(text) for text in texts(expected)}) > 1
     assert texts(answers) == texts(expected)
     for ours, theirs in zip(answers, expected, strict=True):
-        assert probabilities(ours.evidence) == pytest.approx(probabilities(theirs.evidence), abs=0.01)
+        assert sigmoid(ours.evidence.mean(0)) == pytest.approx(sigmoid(theirs.evidence.mean(0)), abs=0.01)
 
 
 def test_a_study_does_not_depend_on_its_batch(inference):

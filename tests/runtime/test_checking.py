@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from tksg.decisions import OperatingPoint, decide
+from tksg.decisions import OperatingPoint, Reading
 from tksg.findings import FINDINGS
 from tksg.language.checking import WORDING, checked_text, impression
 from tksg.language.labeler import Labeler, strongest
@@ -12,7 +13,7 @@ LABELER = Labeler()
 @pytest.mark.parametrize("name", WORDING)
 @pytest.mark.parametrize("present", [True, False])
 def test_a_plain_sentence_reads_as_its_finding_alone(name, present):
-    text = checked_text("", {name: present}, LABELER)
+    text = checked_text("", {name: present}, LABELER, "abnormal")
     assert strongest(LABELER.sentences(text)) == {name: "positive" if present else "negative"}
 
 
@@ -30,21 +31,29 @@ def test_a_plain_sentence_reads_as_its_finding_alone(name, present):
 )
 def test_a_sentence_that_no_detector_backs_is_dropped(sentence):
     decisions = {"Cardiomegaly": True, "Pleural Effusion": True, "Lung Opacity": False}
-    assert checked_text(sentence, decisions, LABELER) == checked_text("", decisions, LABELER)
+    assert checked_text(sentence, decisions, LABELER, "abnormal") == checked_text("", decisions, LABELER, "abnormal")
 
 
 def test_the_decoder_words_what_is_backed_and_the_impression_names_what_is_open():
     decisions = {"Cardiomegaly": False, "Atelectasis": None, "Pleural Effusion": True}
-    assert checked_text("Heart size is normal.", decisions, LABELER) == (
+    assert checked_text("Heart size is normal.", decisions, LABELER, "abnormal") == (
         "There is a pleural effusion. Heart size is normal. Other findings are indeterminate or were not assessed."
     )
-    assert impression(decisions) == "Pleural effusion. Indeterminate: atelectasis."
+    assert impression(decisions, "abnormal") == "Pleural effusion. Indeterminate: atelectasis."
 
 
 def test_opacity_is_not_denied_beside_one_of_its_kinds():
-    points = dict.fromkeys(("Lung Opacity", "Atelectasis"), OperatingPoint(0.1, 0.5, 20, 0.8))
-    findings = decide([0.9 * (name == "Atelectasis") for name in FINDINGS], points)
+    points = dict.fromkeys(("Lung Opacity", "Atelectasis"), OperatingPoint(0.1, 0.5, 0.8, 20, 0.8))
+    findings = Reading(points=points).decide(np.where(np.array(FINDINGS) == "Atelectasis", 3.0, -9))
     assert [findings[name].present for name in (*points, "Fracture", "No Finding")] == [None, True, None, False]
+
+
+@pytest.mark.parametrize("decisions", [{}, {"Cardiomegaly": False}, {"Cardiomegaly": False, "Edema": None}])
+def test_a_draft_for_review_never_reads_as_normal(decisions):
+    labels = LABELER.label(checked_text("The heart is normal in size.", decisions, LABELER, "review"))
+    assert labels["No Finding"] == "negative"
+    assert set(labels.values()) == {"negative"}
+    assert impression(decisions, "review").startswith("Needs review. ")
 
 
 def test_text_keeps_decimals_units_and_sides_and_loses_placeholders():

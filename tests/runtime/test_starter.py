@@ -80,5 +80,7 @@ def test_each_draft_says_what_its_findings_say_and_no_more(reporter, data):
         decided = {name: f.present for name, f in record.findings.items() if f.present is not None}
         decided.pop("No Finding", None)
         said = strongest(Labeler().sentences(record.report))
+        assert said.pop("Abnormality", None) == ("uncertain" if record.triage == "review" else None)
+        assert any("not validated at this site" in flag for flag in record.flags)
         assert said == {name: "positive" if present else "negative" for name, present in decided.items()}
         assert not {"<", "XXXX"} & set(record.report.replace("<", "< ").split())

@@ -1,6 +1,5 @@
-"""A data set as training sees it: token ids, topic labels and concept labels."""
+"""A data set as the report model sees it: token ids, topic labels and concept labels."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,30 +9,32 @@ import numpy as np
 import torch
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from tksg.datasets import Example, read_splits
+from tksg.bundle import Manifest
+from tksg.datasets import Example
 from tksg.errors import TksgError
 from tksg.language.checking import WORDING
 from tksg.language.labeler import Labeler
 from tksg.language.plan import Chained, chained, plan
 from tksg.language.tokenizer import END, PAD, START, STOP, TAGS, Vocabulary
-from tksg.truth import study_labels
 from tksg_train.config import TrainConfig
+from tksg_train.consensus import with_consensus
+from tksg_train.labelled import Labelled
 
 
-def fingerprint(examples: Sequence[Example]) -> str:
-    """Changes with the studies, their reports and their files' names and sizes, but not when the data set moves."""
-    if missing := [image for example in examples for image in example.images if not image.is_file()]:
-        raise TksgError(f"{len(missing)} of the data set's images are missing, the first being {missing[0]}.")
-    rows = [(e.id, e.patient, e.split, e.report, [(i.name, i.stat().st_size) for i in e.images]) for e in examples]
-    return hashlib.sha256(ascii(rows).encode()).hexdigest()
+def first_views(examples: Sequence[Example]) -> tuple[list[Path], Tensor]:
+    """Each study's first two images, and (studies, 2) their rows. A single view stands twice."""
+    counted = np.array([len(example.images[:2]) for example in examples])
+    first = counted.cumsum() - counted
+    images = [image for example in examples for image in example.images[:2]]
+    return images, torch.from_numpy(np.stack([first, first + counted - 1], 1))
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The train studies, then the val studies. Every list and tensor is in that order."""
+    """The train studies, the val studies, then the train studies with labels alone. Every list is in that order."""
 
+    config: TrainConfig
     examples: list[Example]
     train: range
     val: range
@@ -41,22 +42,25 @@ class Corpus:
     concepts: list[int]  # the N_W commonest words that are not stop words
     reports: list[list[int]]
     topics: Tensor  # (studies, 14), NaN where unknown
+    offsets: Tensor  # (studies, 14): see `Labelled.offsets`
     patients: Tensor  # (studies,)
-    images: list[Path]
-    views: Tensor  # (studies, 2): rows of `images`
     chains: list[Chained]  # empty for a model with no chain
+    agreed: list[Chained]  # the train studies' chains in consensus wording, if that is used
 
-    def tokens(self, studies: Sequence[int], longest: int, made_up: float = 0) -> Tensor:
-        texts = [torch.tensor([START, *self._target(study, made_up), END][: longest + 1]) for study in studies]
-        return pad_sequence(texts, batch_first=True, padding_value=PAD)
+    @property
+    def taught(self) -> list[int]:
+        return [*self.train, *range(self.val.stop, len(self.examples))]
 
-    def _target(self, study: int, made_up: float) -> list[int]:
-        if not self.chains:
-            return self.reports[study]
-        chain = self.chains[study]
-        while torch.rand(()) < made_up and len(chain.stated) < len(TAGS):
-            chain = chain.with_finding(list(TAGS)[torch.randint(len(TAGS), ())], self.vocabulary)
-        return chain.tokens()
+    def tokens(self, study: int, random: np.random.Generator) -> list[int]:
+        if not self.reports[study]:
+            return [START, PAD]
+        target = self.reports[study]
+        if self.chains:
+            chain = (self.agreed if random.random() < self.config.consensus else self.chains)[study]
+            while random.random() < self.config.made_up_findings and len(chain.stated) < len(TAGS):
+                chain = chain.with_finding(list(TAGS)[random.integers(len(TAGS))], self.vocabulary)
+            target = chain.tokens()
+        return [START, *target, END][: self.config.search.max_tokens + 1]
 
     def plans(self, studies: Sequence[int]) -> list[list[int]]:
         """Of the findings that the studies' own reports state."""
@@ -66,36 +70,51 @@ class Corpus:
         return torch.tensor(np.stack([np.isin(self.concepts, self.reports[study]) for study in studies])).float()
 
 
-def read_corpus(dataset: Path, labels: Path | None, config: TrainConfig) -> Corpus:
-    train, val = read_splits(dataset)
-    examples = train + val
-    texts = [(example.patient, example.report) for example in train]
-    if config.chain:  # the plain sentences' words are no patient's, and always count
-        texts += [(f"\0{copy}", wording[1]) for wording in WORDING.values() for copy in range(config.min_patients)]
-    vocabulary, labeler = Vocabulary.learn(texts, config.min_patients), Labeler()
+def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = None) -> Corpus:
+    """The vocabulary of `start` grows, and its concepts stay."""
+    train, val = ([row for row in data.rows(split) if data.examples[row].report] for split in ("train", "val"))
+    if len({data.examples[row].patient for row in train}) < 2 or not val:
+        raise TksgError("Training needs reports of two patients or more in the train split, and one in the val split.")
+    joint = config.model.has_topics and not config.tuning.epochs  # a tuned detector has learnt from them already
+    rows = train + val + [row for row in data.rows("train") if joint and not data.examples[row].report]
+    examples, labeler = [data.examples[row] for row in rows], Labeler()
+
+    texts = [(example.patient, example.report) for example in examples[: len(train)]]
+    plain = [(f"\0{copy}", wording[1]) for wording in WORDING.values() for copy in range(config.min_patients)]
+    vocabulary = Vocabulary.learn(texts + plain * config.chained, config.min_patients)  # plain words are no patient's
+    if start:
+        known = Vocabulary(start.vocabulary)
+        vocabulary = Vocabulary([*known.words, *(word for word in vocabulary.words if word.lower() not in known.ids)])
     reports = [vocabulary.encode(example.report) for example in examples]
+    chains = [chained(labeler.sentences(example.report), vocabulary) for example in examples if config.chained]
+    agreed = chains
+    if chains and config.consensus:
+        agreed = with_consensus(chains[: len(train)], [text for _, text in texts], vocabulary, labeler)
 
-    counts = Counter(token for report in reports[: len(train)] for token in report if token > STOP)
-    words = ((token, vocabulary.words[token].lower()) for token, _ in counts.most_common())
-    concepts = [token for token, word in words if word[0].isalpha() and word not in ENGLISH_STOP_WORDS]
-    if len(concepts) < config.model.concepts:
-        raise TksgError(
-            f"The reports in {dataset} give {len(concepts)} concept words, "
-            f"and the model needs {config.model.concepts}. Add studies, or lower model.concepts in the settings."
-        )
-
-    counted = np.array([len(example.images[:2]) for example in examples])
-    first = counted.cumsum() - counted
     return Corpus(
+        config,
         examples,
         range(len(train)),
-        range(len(train), len(examples)),
+        range(len(train), len(train) + len(val)),
         vocabulary,
-        concepts[: config.model.concepts],
+        start.concepts if start else _concepts(reports[: len(train)], vocabulary, config),
         reports,
-        torch.from_numpy(study_labels(examples, labels)),
+        torch.from_numpy(data.topics[rows]),
+        torch.from_numpy(data.offsets(data.topics, np.ones(len(data.topics)))[1][rows]),
         torch.from_numpy(np.unique([example.patient for example in examples], return_inverse=True)[1]),
-        [image for example in examples for image in example.images[:2]],
-        torch.from_numpy(np.stack([first, first + counted - 1], 1)),
-        [chained(labeler.sentences(example.report), vocabulary) for example in examples if config.chain],
+        chains,
+        agreed,
     )
+
+
+def _concepts(reports: Sequence[Sequence[int]], vocabulary: Vocabulary, config: TrainConfig) -> list[int]:
+    wanted = config.model.concepts * config.model.has_keywords
+    counts = Counter(token for report in reports for token in report if token > STOP)
+    words = ((token, vocabulary.words[token].lower()) for token, _ in counts.most_common())
+    concepts = [token for token, word in words if word[0].isalpha() and word not in ENGLISH_STOP_WORDS]
+    if len(concepts) < wanted:
+        raise TksgError(
+            f"The train reports give {len(concepts)} concept words, and the model needs {wanted}. "
+            "Add studies, or lower model.concepts in the settings."
+        )
+    return concepts[:wanted]

@@ -22,7 +22,7 @@ from tksg.language.labeler import Labeler
 from tksg.private import replacing
 from tksg.reading import read_picture
 from tksg.scores.predictions import Prediction, System, write_predictions
-from tksg_train.corpus import fingerprint
+from tksg_train.labelled import fingerprint
 
 RANK, LEARNING_RATE, SAVE_EVERY, LONGEST, DRAFT_BATCH = 16, 5e-4, 20, 100, 16
 ADAPTED = r"(?!.*(?:vision|visual)).*\.(?:q|k|v|o|gate|up|down)_proj"  # the language model's layers

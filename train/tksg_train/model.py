@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from tksg.findings import FINDINGS
-from tksg.language.tokenizer import PAD
 from tksg_train.config import ModelConfig
 from tksg_train.retriever import Retriever
 from tksg_train.swin import Swin
+from tksg_train.towers import build_tower
 from tksg_train.transformer import DecoderLayer, EncoderLayer, KeysValues
 
 
@@ -64,9 +63,11 @@ class KeywordDetector(nn.Module):
 
 
 class Guidance(NamedTuple):
-    evidence: Tensor  # (studies, patches, 14)
-    concept_logits: Tensor  # (studies, N_W)
-    keywords: Tensor  # (studies, N_K)
+    """What a variant lacks is None."""
+
+    evidence: Tensor | None  # (studies, patches, 14)
+    concept_logits: Tensor | None  # (studies, N_W)
+    keywords: Tensor | None  # (studies, N_K)
     topic: Tensor  # (studies, 1, width)
     memory: list[KeysValues]  # [X; E] as each decoder layer's keys and values
 
@@ -118,34 +119,28 @@ class Tksg(nn.Module):
         self.config = config
         self.trunk = Swin(config.trunk)
         self.standardise = Standardise(config.trunk.features)
-        self.retriever = Retriever(config.trunk.features, words, config.embedding)
+        self.tower = build_tower(config.tower) if config.has_keywords and config.tower else None
+        self.retriever = Retriever(config, words) if config.has_keywords and not config.tower else None
         self.project = nn.Sequential(
             nn.Dropout(config.dropout), nn.Linear(config.trunk.features, config.width), nn.LayerNorm(config.width)
         )
-        self.topics = TopicDetector(config)
-        self.keywords = KeywordDetector(config)
+        self.topics = TopicDetector(config) if config.has_topics else None
+        self.keywords = KeywordDetector(config) if config.has_keywords else None
         self.encoder = nn.Sequential(*(EncoderLayer(config) for _ in range(config.layers)), nn.LayerNorm(config.width))
         self.generator = ReportGenerator(config, words, max_tokens)
 
     def query(self, features: Tensor) -> Tensor:
         """(rows, patches, features) -> (rows, embedding). Linear, so a study's query is the mean of its images'."""
+        assert self.retriever
         query: Tensor = self.retriever.query(self.standardise(features.mean(1)))
         return query
 
-    def guide(self, features: Tensor, retrieved: Tensor) -> Guidance:
+    def guide(self, features: Tensor, retrieved: Tensor | None) -> Guidance:
         """From the trunk's features (studies, patches, features) and the retrieved reports' mean embedding."""
         x = self.project(self.standardise(features))  # equation 3
-        evidence, topic = self.topics(x)
-        concept_logits, keywords, e = self.keywords(x, retrieved)
-        memory = self.generator.memorise(torch.cat([self.encoder(x), e], 1))
-        return Guidance(evidence, concept_logits, keywords, topic, memory)
-
-    def losses(self, guidance: Guidance, tokens: Tensor, topics: Tensor, concepts: Tensor) -> dict[str, Tensor]:
-        """The terms of equation 14. A topic that is NaN is unknown, and adds nothing."""
-        logits = self.generator.read(tokens[:, :-1], guidance.topic, guidance.memory)
-        known = topics.isfinite().float()
-        return {
-            "report": cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD),  # equation 2
-            "topic": binary_cross_entropy_with_logits(guidance.evidence.mean(1), topics.nan_to_num(), known),  # 7
-            "keyword": binary_cross_entropy_with_logits(guidance.concept_logits, concepts),  # equation 9
-        }
+        evidence, topic = self.topics(x) if self.topics else (None, torch.zeros_like(x[:, :1]))
+        seen, concept_logits, keywords = self.encoder(x), None, None
+        if self.keywords:
+            concept_logits, keywords, e = self.keywords(x, retrieved)
+            seen = torch.cat([seen, e], 1)
+        return Guidance(evidence, concept_logits, keywords, topic, self.generator.memorise(seen))

@@ -10,7 +10,7 @@ from tksg.errors import TksgError
 from tksg_train.config import TrainConfig
 from tksg_train.model import Tksg
 
-INFO, LAST, BEST, METRICS = "run.json", "last.pt", "best.safetensors", "metrics.jsonl"
+INFO, BEST, REPORTS, ANCESTRY = "run.json", "best.safetensors", "reports.safetensors", "ancestry.safetensors"
 
 
 class Run(BaseModel):
@@ -20,6 +20,9 @@ class Run(BaseModel):
     config: TrainConfig
     dataset: Path
     labels: Path | None
+    more: list[Path]  # data sets that only teach the topic detector
+    start: str | None  # the hash of the bundle that it carries on from
+    salt: str  # of the hashed ids
     fingerprint: str  # of the train and val studies
     labels_fingerprint: str
     vocabulary: list[str]

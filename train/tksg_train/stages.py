@@ -1,4 +1,7 @@
-"""The three stages that serving runs, as modules on named tensors. Exporting them gives the bundle's graphs."""
+"""The three stages that serving runs, as modules on named tensors. Exporting them gives the bundle's graphs.
+
+A variant with no keywords has no `query`, `retrieved` or `keywords`, and one with no topics has no `evidence`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,16 +34,22 @@ class Encode(Stage):
     """pixels (images, side, side) -> features (images, patches, features), query (images, embedding)"""
 
     def forward(self, inputs: Tensors) -> Tensors:
-        features = self.model.trunk(inputs["pixels"])
-        return {"features": features, "query": self.model.query(features)}
+        model, pixels = self.model, inputs["pixels"]
+        outputs = {"features": model.trunk(pixels)}
+        if model.keywords:
+            outputs["query"] = model.tower(pixels) if model.tower else model.query(outputs["features"])
+        return outputs
 
 
 class Guide(Stage):
     """views (studies, 2 * patches, features), retrieved (studies, embedding) -> all that stays fixed during search"""
 
     def forward(self, inputs: Tensors) -> Tensors:
-        guidance = self.model.guide(inputs["views"], inputs["retrieved"])
-        outputs = {"evidence": guidance.evidence, "keywords": guidance.keywords.int(), "topic": guidance.topic}
+        guidance = self.model.guide(inputs["views"], inputs.get("retrieved"))
+        outputs = {} if guidance.evidence is None else {"evidence": guidance.evidence}
+        if guidance.keywords is not None:
+            outputs["keywords"] = guidance.keywords.int()
+        outputs["topic"] = guidance.topic
         for depth, memory in enumerate(guidance.memory):
             outputs.update(zip(layer_names("memory", depth), memory, strict=True))
         return outputs

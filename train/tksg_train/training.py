@@ -1,230 +1,151 @@
-"""The training loop. Each step draws its randomness from the seed and its own number, so a resumed run is exact."""
+"""A training run, from a data set to the checkpoint that validation chooses."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from rich.progress import Progress
 from safetensors.torch import save
-from torch import Tensor
-from torch.nn.functional import mse_loss, normalize
 
-from tksg.errors import TksgError
-from tksg.findings import FINDINGS, FOUR_FINDINGS
-from tksg.pixels import Preprocessing
+from tksg.bundle import TRAINED, Bundle
+from tksg.errors import TksgError, needs_extra
+from tksg.language.labeler import Labeler, ReportLabeler
 from tksg.private import replacing
-from tksg.scores.clinical import auroc
-from tksg.scores.text import r2gen_scores
-from tksg.search import allowed_words, beam_search
-from tksg_train.config import TrainConfig
-from tksg_train.corpus import Corpus, fingerprint, read_corpus
-from tksg_train.features import cached_features
-from tksg_train.runs import BEST, INFO, LAST, METRICS, Run, read_run
-from tksg_train.stages import EagerWorkspace
+from tksg_train.bundles import grow_into
+from tksg_train.config import BUILT_IN, TrainConfig
+from tksg_train.corpus import build_corpus
+from tksg_train.labelled import fingerprint, read_labelled
+from tksg_train.loop import Loop, Metrics, Team
+from tksg_train.reporting import Reporting
+from tksg_train.runs import ANCESTRY, BEST, INFO, REPORTS, Run, read_run
+from tksg_train.towers import Clip, load_clip
+from tksg_train.tuning import tune
 
-Metrics = dict[str, Any]
-POOL = 8  # batches whose reports are sorted by length together, which saves a third of the decoder's padding
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Path
+    labels: Path | None = None
+    more: Sequence[Path] = ()  # data sets that only teach the topic detector
+    start: Bundle | None = None
+    cache: Path | None = None  # a folder of features that several runs share
+
+
+def load_labeler(name: str) -> ReportLabeler:
+    if name == BUILT_IN:
+        return Labeler()
+    if not Path(name).expanduser().is_file():
+        raise TksgError(
+            f"The labeler {name} is not a file. Give --labeler the path of chexbert.pth, or name a substitute: "
+            f"--labeler {BUILT_IN}, or a table with --labels."
+        )
+    with needs_extra("bert"):
+        from tksg_train.chexbert import CheXbert
+    return CheXbert(Path(name).expanduser())
+
+
+def load_retriever(config: TrainConfig) -> tuple[Clip | None, TrainConfig]:
+    """The CLIP, if one is named, and the settings with its tower's sizes."""
+    if not config.model.has_keywords:
+        return None, config
+    if config.retriever == BUILT_IN:
+        if config.model.tower:
+            raise TksgError("This model has a second tower. Name the retriever that it came from with --retriever.")
+        return None, config
+    clip = load_clip(config.retriever)
+    if config.retriever_as == "tower" or config.model.tower:
+        model = replace(config.model, tower=clip.config, embedding=clip.config["embedding"])
+        config = config.model_copy(update={"model": model})
+    return clip, config
 
 
 def train(
-    dataset: Path,
+    inputs: Inputs,
     folder: Path,
     config: TrainConfig,
-    labels: Path | None = None,
     bar: Progress | None = None,
     on_epoch: Callable[[Metrics], None] = lambda metrics: None,
-) -> Metrics:
-    """Train, or carry on with the run in `folder`. Returns the metrics of the epoch that validation chose."""
-    corpus = read_corpus(dataset, labels, config)
+) -> tuple[Reporting, Metrics]:
+    """Train, or carry on with the run in `folder`. Returns the task, and the metrics of the chosen epoch."""
+    team, start = Team(config.precision, bar), inputs.start
+    labeler = load_labeler(config.labeler if config.model.has_topics and not inputs.labels else BUILT_IN)
+    clip, config = load_retriever(config)
+    data = read_labelled(inputs.dataset, inputs.labels, inputs.more, labeler)
+    corpus, studies = build_corpus(data, config, start and start.manifest), fingerprint(data.examples)
+    if start:
+        start.require_unseen([data.examples[row] for row in data.rows("val")])
     run = Run(
         config=config,
-        dataset=dataset.resolve(),
-        labels=labels and labels.resolve(),
-        fingerprint=fingerprint(corpus.examples),
-        labels_fingerprint=hashlib.sha256(corpus.topics.numpy().tobytes()).hexdigest(),
+        dataset=inputs.dataset.resolve(),
+        labels=inputs.labels and inputs.labels.resolve(),
+        more=[path.resolve() for path in inputs.more],
+        start=start and start.hash,
+        salt=start.manifest.salt if start else studies[:32],
+        fingerprint=studies,
+        labels_fingerprint=hashlib.sha256(data.topics.tobytes()).hexdigest(),
         vocabulary=corpus.vocabulary.words,
         concepts=corpus.concepts,
     )
+
+    def tell(metrics: Metrics) -> None:
+        if not team.rank:
+            on_epoch(metrics)
+
+    def merit(metrics: Metrics) -> float:
+        """BLEU alone can choose a model that ignores the image."""
+        return float(metrics["bleu_4"] + (config.choose_by != "bleu" and (metrics["auroc"] or 0)))
+
+    with ExitStack() as stack:
+        if not team.rank:
+            _claim(folder, run, stack)
+        team.wait()
+        torch.manual_seed(config.seed)
+        model = run.model()
+        if start:
+            grow_into(model, start)
+            team.write(folder / ANCESTRY, start.path(TRAINED).read_bytes())
+        elif config.model.trunk.pretrained:
+            model.trunk.load_pretrained()
+        if model.tower and clip:
+            model.tower.load_state_dict(clip.image.state_dict())
+        model.to(team.device)
+        if config.tuning.epochs:
+            tune(model, data, config, team, folder / "tuning", not start, tell)
+
+        task = Reporting(model, corpus, clip, team, inputs.cache or folder)
+        team.write(folder / REPORTS, save({"embeddings": task.embed_reports().contiguous()}))
+        trained = [(name.startswith("trunk."), w) for name, w in model.named_parameters() if w.requires_grad]
+        groups = [{"params": [weight for trunk, weight in trained if trunk == kind]} for kind in (False, True)]
+        loop = Loop(task, torch.optim.Adam(groups, fused=True), team, folder, config.seed, config.max_gradient)
+        if config.fitted_start and not (loop.resumed or start):
+            task.initialise()
+        for metrics in loop.epochs(config.epochs, config.save_every, "Epoch"):
+            if max(loop.history, key=merit) is metrics:
+                team.write(folder / BEST, save(model.state_dict()))
+            tell(metrics)
+    return task, max(loop.history, key=merit)
+
+
+def _claim(folder: Path, run: Run, stack: ExitStack) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (folder / INFO).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise TksgError(f"{folder} holds other files. Choose an empty folder for the run.")
     try:
-        with FileLock(folder / ".lock", timeout=0):
-            if (folder / INFO).exists() and _identity(read_run(folder)) != _identity(run):
-                raise TksgError(f"{folder} holds a run on other data or settings. Choose another --out.")
-            with replacing(folder / INFO) as file:
-                file.write(run.model_dump_json(indent=1).encode())
-            return Trainer(run, corpus, folder, bar or Progress(disable=True)).fit(on_epoch)
+        stack.enter_context(FileLock(folder / ".lock", timeout=0))
     except Timeout:
         raise TksgError(f"Another process is training in {folder}. Wait for it, or choose another --out.") from None
+    if (folder / INFO).exists() and _identity(read_run(folder)) != _identity(run):
+        raise TksgError(f"{folder} holds a run on other data or settings. Choose another --out.")
+    with replacing(folder / INFO) as file:
+        file.write(run.model_dump_json(indent=1).encode())
 
 
 def _identity(run: Run) -> dict[str, Any]:
     """What may not change when a run carries on."""
-    return run.model_dump(exclude={"dataset": True, "labels": True, "config": {"epochs", "save_every"}})
-
-
-def merit(metrics: Metrics) -> float:
-    """What chooses the checkpoint. BLEU alone would choose a model that ignores the image."""
-    return float(metrics["bleu_4"] + (metrics["auroc"] or 0))
-
-
-class Trainer:
-    def __init__(self, run: Run, corpus: Corpus, folder: Path, bar: Progress) -> None:
-        self.config, self.corpus, self.folder, self.bar = run.config, corpus, folder, bar
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        torch.manual_seed(self.config.seed)
-        self.model = model = run.model().to(self.device)
-        frozen, self.tuned = model.trunk.split(self.config.frozen_stages)
-        frozen.requires_grad_(False)
-        rest = [weight for name, weight in model.named_parameters() if not name.startswith("trunk.")]
-        groups = [{"params": rest}, {"params": list(self.tuned.parameters())}]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
-        self.step, self.sums = 0, dict[str, float]()  # the sums of this epoch's losses
-        self.history: list[Metrics] = []
-
-        if resumed := (folder / LAST).exists():
-            state = torch.load(folder / LAST, self.device, weights_only=True)
-            model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
-            self.step, self.sums, self.history = state["step"], state["sums"], state["history"]
-        elif self.config.model.trunk.pretrained:
-            model.trunk.load_pretrained()
-        settings = Preprocessing(side=model.trunk.side)
-        self.cached = cached_features(frozen, corpus.images, settings, folder, self.device, bar)
-        if not resumed:
-            self.initialise()
-        self.embeddings = model.retriever.embed(corpus.reports)
-
-    @torch.no_grad()
-    def initialise(self) -> None:
-        """Fit what needs no gradient, and start both detectors at their labels' frequencies."""
-        model, corpus = self.model, self.corpus
-        sample = np.random.default_rng(self.config.seed).permutation(corpus.train)[:512].tolist()
-        model.standardise.fit(torch.cat([self.features(batch) for batch in self.batches(sample)]))
-        model.retriever.fit_words([corpus.reports[study] for study in corpus.train])
-        for detector, labels in (
-            (model.topics.classifier, corpus.topics[corpus.train]),
-            (model.keywords.classifier, corpus.concept_labels(corpus.train)),
-            (model.retriever.query[1], None),
-        ):
-            torch.nn.init.zeros_(detector.get_parameter("weight"))
-            if labels is not None:
-                detector.get_parameter("bias").copy_(labels.nanmean(0).nan_to_num().logit(1e-3))
-
-    def batches(self, studies: Sequence[int]) -> list[list[int]]:
-        size = self.config.batch_size
-        return [list(studies[start : start + size]) for start in range(0, len(studies), size)]
-
-    def features(self, studies: Sequence[int], single_view: float = 0) -> Tensor:
-        """(studies, 2 * patches, features)"""
-        views = self.corpus.views[studies]
-        views = torch.where(torch.rand(len(views), 1) < single_view, views[:, :1], views)
-        features: Tensor = self.tuned(torch.from_numpy(self.cached[views.flatten().numpy()]).to(self.device).float())
-        return features.view(len(studies), -1, features.shape[2])
-
-    def neighbours(self, studies: Sequence[int], query: Tensor) -> tuple[Tensor, Tensor]:
-        """Equation 4 by brute force: the mean embedding of the N_R nearest reports of other patients, and the share of
-        patients whose own report would have been among them."""
-        patients, reports = self.corpus.patients.to(self.device), self.embeddings[: len(self.corpus.train)]
-        scores = query @ reports.T
-        scores[patients[studies, None] == patients[: len(reports)]] = -torch.inf
-        best, nearest = scores.topk(min(self.config.model.retrieved, len(reports)))
-        found = best.isfinite()[..., None]
-        hits = (query * self.embeddings[studies]).sum(1) >= best[:, -1]
-        return (reports[nearest] * found).sum(1) / found.sum(1), hits.float().mean()
-
-    def schedule(self, epoch: int) -> list[list[int]]:
-        random = np.random.default_rng([self.config.seed, epoch])
-        order, span = random.permutation(self.corpus.train).tolist(), POOL * self.config.batch_size
-        pools = (order[start : start + span] for start in range(0, len(order), span))
-        batches = self.batches([s for pool in pools for s in sorted(pool, key=lambda s: len(self.corpus.reports[s]))])
-        return [batches[index] for index in random.permutation(len(batches))]
-
-    def learn(self, studies: Sequence[int], epoch: int) -> dict[str, float]:
-        config, corpus, model = self.config, self.corpus, self.model.train()
-        torch.manual_seed(int(np.random.SeedSequence([config.seed, self.step]).generate_state(1)[0]))
-        for group, rate in zip(
-            self.optimizer.param_groups, (config.learning_rate, config.trunk_learning_rate), strict=True
-        ):
-            group["lr"] = rate * config.decay**epoch * min(1, (self.step + 1) / config.warm_up)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=config.precision == "bfloat16"):
-            features = self.features(studies, config.single_view)
-            query = model.query(features.detach()).float()
-            retrieved, hits = self.neighbours(studies, normalize(query.detach()))
-            targets = (
-                corpus.tokens(studies, config.search.max_tokens, config.made_up_findings),
-                corpus.topics[studies],
-            )
-            losses = model.losses(
-                model.guide(features, retrieved),
-                *(target.to(self.device) for target in (*targets, corpus.concept_labels(studies))),
-            )
-            losses["retrieval"] = mse_loss(query, self.embeddings[studies])
-        total = torch.stack(list(losses.values())).sum()
-        if not total.isfinite():
-            raise TksgError(f"The loss is not finite at step {self.step}. Lower learning_rate, and train a new run.")
-        self.optimizer.zero_grad()
-        total.backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        self.optimizer.step()
-        return {f"{name}_loss": loss.item() for name, loss in losses.items()} | {"train_hit_rate": hits.item()}
-
-    @torch.no_grad()
-    def validate(self) -> Metrics:
-        corpus, model = self.corpus, self.model.eval()
-        allowed, space = allowed_words(corpus.vocabulary), EagerWorkspace(model, self.config.search)
-        texts, logits, hits = [], [], 0.0
-        for studies in self.bar.track(self.batches(corpus.val), description="Validation"):
-            features = self.features(studies)
-            retrieved, hit = self.neighbours(studies, normalize(model.query(features)))
-            hits += hit.item() * len(studies)
-            space.buffers = {"views": features, "retrieved": retrieved}
-            space.run("guide")
-            logits.append(space.get("evidence").mean(1))
-            found = beam_search(space, self.config.search, np.tile(allowed, (len(studies), 1)), corpus.plans(studies))
-            texts += [corpus.vocabulary.decode(hypothesis.tokens) for hypothesis in found]
-        reports = [example.report for example in corpus.examples]
-        scores = r2gen_scores(reports[corpus.val.start :], texts, reports[: corpus.val.start])
-        columns = [FINDINGS.index(name) for name in FOUR_FINDINGS]
-        areas = [auroc(corpus.topics[corpus.val, column], np.concatenate(logits)[:, column]) for column in columns]
-        areas = [area for area in areas if not np.isnan(area)]
-        return {
-            "bleu_4": scores["bleu_4"],
-            "rouge_l": scores["rouge_l"],
-            "auroc": float(np.mean(areas)) if areas else None,
-            "distinct": len(set(texts)),
-            "val_hit_rate": hits / len(texts),
-        }
-
-    def fit(self, on_epoch: Callable[[Metrics], None]) -> Metrics:
-        for epoch in range(len(self.history), self.config.epochs):
-            batches = self.schedule(epoch)
-            remaining = batches[self.step - epoch * len(batches) :]
-            for studies in self.bar.track(remaining, description=f"Epoch {epoch + 1} of {self.config.epochs}"):
-                for name, value in self.learn(studies, epoch).items():
-                    self.sums[name] = self.sums.get(name, 0) + value / len(batches)
-                self.step += 1
-                if self.step % self.config.save_every == 0:
-                    self.save()
-            metrics = {"epoch": epoch + 1, "step": self.step, **self.sums, **self.validate()}
-            self.history.append(metrics)
-            if max(self.history, key=merit) is metrics:
-                with replacing(self.folder / BEST) as file:
-                    file.write(save(self.model.state_dict()))
-            self.sums = {}
-            self.save()
-            on_epoch(metrics)
-        return max(self.history, key=merit)
-
-    def save(self) -> None:
-        with replacing(self.folder / METRICS) as file:
-            file.write("".join(json.dumps(metrics) + "\n" for metrics in self.history).encode())
-        weights = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-        with replacing(self.folder / LAST) as file:
-            torch.save(weights | {"step": self.step, "sums": self.sums, "history": self.history}, file)
+    free = {"dataset": True, "labels": True, "more": True, "config": {"epochs", "save_every"}}
+    return run.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]

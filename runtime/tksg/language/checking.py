@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from tksg.drafts import Triage
 from tksg.findings import KINDS
 from tksg.language.labeler import Labeler, Sentence
 
@@ -26,6 +27,7 @@ WORDING = {
 }
 NOTHING_ASSESSED = "This model is not validated for any finding."
 UNSURE, SILENT = "Other findings are indeterminate or were not assessed.", "Other findings were not assessed."
+OPEN, REVIEW = "An abnormality is not excluded.", "Needs review."
 STATES = {True: "positive", False: "negative", None: None}
 _CLEAR = re.compile(r"\bclear\b", re.IGNORECASE)  # said of the lungs, it denies every kind of opacity
 
@@ -44,7 +46,7 @@ def backed(sentence: Sentence, decisions: Decisions) -> bool:
     )
 
 
-def checked_text(raw: str, decisions: Decisions, labeler: Labeler) -> str:
+def checked_text(raw: str, decisions: Decisions, labeler: Labeler, triage: Triage) -> str:
     """States each decided finding once: those present, then those absent. The impression names the indeterminate."""
     worded: dict[str, str] = {}
     for sentence in labeler.sentences(raw):
@@ -53,17 +55,16 @@ def checked_text(raw: str, decisions: Decisions, labeler: Labeler) -> str:
             worded |= dict.fromkeys(named, sentence.text.rstrip(".") + ".")
     present = [worded.get(name, WORDING[name][1]) for name, state in decisions.items() if state]
     absent = [worded.get(name, WORDING[name][2]) for name, state in decisions.items() if state is False]
-    return " ".join([*dict.fromkeys(present + absent), UNSURE if None in decisions.values() else SILENT])
+    rest = UNSURE if None in decisions.values() else SILENT if decisions else NOTHING_ASSESSED
+    return " ".join([*dict.fromkeys(present + absent), rest, *[OPEN] * (triage == "review")])
 
 
-def impression(decisions: Decisions) -> str:
+def impression(decisions: Decisions, triage: Triage) -> str:
     """One line. It never calls a study normal, since much is not assessed."""
     present, unsure = (_listed(decisions, state, "and") for state in (True, None))
-    if present or unsure:
-        return " ".join(filter(None, (present and f"{present.capitalize()}.", unsure and f"Indeterminate: {unsure}.")))
-    if decisions:
-        return f"No {_listed(decisions, False, 'or')}; nothing else was assessed."
-    return NOTHING_ASSESSED
+    said = " ".join(filter(None, (present and f"{present.capitalize()}.", unsure and f"Indeterminate: {unsure}.")))
+    denied = f"No {_listed(decisions, False, 'or')}; nothing else was assessed." if decisions else NOTHING_ASSESSED
+    return f"{REVIEW} " * (triage == "review") + (said or denied)
 
 
 def _listed(decisions: Decisions, state: bool | None, conjunction: str) -> str:

@@ -12,6 +12,7 @@ the plan of a draft announces none, and the decoder has learnt to give none then
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tksg.findings import KINDS
 from tksg.language.checking import WORDING
 from tksg.language.labeler import BLANKET, Sentence, strongest
 from tksg.language.tokenizer import ABNORMAL, LOCATION, NORMAL, REST, SENTENCE, SIZE, TAGS, UNKNOWN, Vocabulary
@@ -53,6 +54,7 @@ def chained(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> Chained:
             continue
         if all(mention.state == "negative" for mention in sentence.mentions):
             denied = {mention.finding for mention in claims if mention.state == "negative"}
+            denied |= {kind for name in denied for kind in KINDS.get(name, ())}
             rest.append((set(TAGS) if BLANKET in denied else denied, tokens))
         elif (
             UNKNOWN not in tokens and len({(m.finding, m.state) for m in claims}) == 1 and claims[0].state == "positive"

@@ -29,10 +29,12 @@ def write_worklist(
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     counts = Counter(map(_group, records))
+    reported = [record for record in records if record.status == "reported"]
     page = environment.get_template("worklist.html").generate(
         notice=NOTICE,
         counts={group: counts[group] for group in GROUPS if counts[group]},
-        not_assessed=dict.fromkeys(name for record in records for name in record.not_assessed),
+        not_assessed=_in_all([record.not_assessed for record in reported]),
+        shared_flags=_in_all([record.flags for record in reported]) if len(reported) > 1 else [],
         rows=((r, _group(r), _present(r), _details(r, films(r))) for r in sorted(records, key=urgency)),
         skipped=skipped[:MAX_SKIPPED],
         skipped_count=len(skipped),
@@ -49,6 +51,10 @@ def urgency(record: Record) -> tuple[int, int, float, str]:
         default=0,
     )
     return GROUPS.index(_group(record)), rank, -likeliest, record.study
+
+
+def _in_all(lists: Sequence[Sequence[str]]) -> list[str]:
+    return [item for item, count in Counter(item for items in lists for item in items).items() if count == len(lists)]
 
 
 def _group(record: Record) -> str:

@@ -53,6 +53,13 @@ def dimensions(dataset: Dataset) -> tuple[int, int, int]:
     return dataset.Rows, dataset.Columns, int(frames) if frames.isdecimal() else 1
 
 
+def _projection(dataset: Dataset) -> str:
+    named = " ".join(text(dataset, name) for name in ("ViewPosition", "BodyPartExamined", "SeriesDescription")).upper()
+    if re.search(r"(?<![A-Z])(AP|PORT(ABLE)?|BEDSIDE|MOBILE|SUPINE)(?![A-Z])", named):
+        return "AP"
+    return "PA" if re.search(r"(?<![A-Z])PA(?![A-Z])", named) else ""
+
+
 def read_tags(dataset: Dataset) -> Tags:
     kind = sop_class(dataset).name
     name = " ".join(re.findall(r"\w+", text(dataset, "PatientName").split("=")[0].casefold()))
@@ -75,6 +82,7 @@ def read_tags(dataset: Dataset) -> Tags:
         sex=_code(dataset, "PatientSex"),
         accession=accession,
         study_datetime=moment,
+        projection=_projection(dataset),
         acquired=text(dataset, "AcquisitionDateTime")
         or text(dataset, "AcquisitionDate") + text(dataset, "AcquisitionTime")
         or text(dataset, "ContentDate") + text(dataset, "ContentTime"),

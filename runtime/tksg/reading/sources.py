@@ -54,6 +54,7 @@ class Tags:
     acquired: str = ""  # sorts by time
     modality: str = ""
     body_part: str = ""
+    projection: str = ""  # AP, for a bedside film too, or PA
     age: int | None = None  # in years
     for_processing: bool = False
     derivation: int = 0  # 0 original, 1 derived, 2 secondary capture

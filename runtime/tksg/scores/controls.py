@@ -14,7 +14,7 @@ from tksg.scores.bootstrap import Doubles
 from tksg.scores.clinical import Marks, f_measure
 from tksg.scores.predictions import Prediction, System
 from tksg.scores.protocols import Protocol, tokenize
-from tksg.scores.text import ORDERS, bleu
+from tksg.scores.text import OneForAll
 
 POOL = 5000  # the most training studies that a control searches
 THUMBNAIL = 32
@@ -29,24 +29,10 @@ def of_reports(name: str, studies: Sequence[Example], reports: Sequence[str], me
     return System(name, predictions, {"method": method})
 
 
-def occurrences(words: Sequence[str], order: int) -> list[tuple[tuple[str, ...], int]]:
-    """Each n-gram, with 0 at its first occurrence, 1 at its second, ...: two texts share their clipped matches."""
-    counts = Counter(zip(*(words[start:] for start in range(order)), strict=False))
-    return [(gram, repeat) for gram, count in counts.items() for repeat in range(count)]
-
-
 def best_wording(candidates: Sequence[str], references: Sequence[str]) -> str:
     """The report with the best corpus BLEU-4 when given for every one of the tokenised references."""
-    held = Counter(found for text in references for n in ORDERS for found in occurrences(text.split(), n))
-    length = sum(len(text.split()) for text in references)
-
-    def score(report: str) -> float:
-        words = tokenize(report).split()
-        grams = [occurrences(words, n) for n in ORDERS]
-        shared = [sum(held[found] for found in order) for order in grams]
-        return bleu([*shared, *(len(order) * len(references) for order in grams), length], 4)
-
-    return max(candidates, key=score)
+    scorer = OneForAll(references)
+    return max(candidates, key=lambda report: scorer.bleu_4(tokenize(report).split()))
 
 
 def best_findings(candidates: Sequence[str], references: Sequence[str], labeler: Labeler) -> str:

@@ -17,7 +17,7 @@ def draft_batch(engine: Engine, studies: Sequence[Example], side: int, text: Tex
     cases, unread = [], {}
     for study in studies:
         try:
-            cases.append(Case([read_picture(path, side) for path in study.images], study.patient))
+            cases.append(Case([read_picture(path, side) for path in study.images], study.patient, study.group))
         except TksgError as error:
             unread[study.id] = Draft("failed", [], str(error))
     drafts = iter(engine.draft(cases, text=text, screen=screen) if cases else ())
@@ -47,9 +47,8 @@ def run_bundle(
     indexed = {bundle.opaque_id(study.id): study for study in dataset}
     for study, draft in zip(studies, drafts, strict=True):
         findings = {name: Probability(probability=found.probability) for name, found in draft.findings.items()}
-        predictions.append(
-            Prediction(study=study.id, status=draft.status, reason=draft.reason, report=draft.report, findings=findings)
-        )
+        said = {"status": draft.status, "reason": draft.reason, "report": draft.report, "triage": draft.triage}
+        predictions.append(Prediction.model_validate({"study": study.id, "findings": findings, **said}))
         similar = (indexed[case.id] for case in draft.similar if case.id in indexed)
         neighbours.append(next((other.report for other in similar if other.patient != study.patient), ""))
     # A control with holes would be easy to beat. They come where the index was built from another data set.

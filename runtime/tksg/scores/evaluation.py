@@ -11,12 +11,13 @@ import numpy as np
 
 from tksg.bundle import file_hash
 from tksg.datasets import read_dataset, select_split
+from tksg.distributions import recognise
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.labels import listing, read_labels
 from tksg.language.labeler import Labeler, Labels, ReportLabeler, summarise
 from tksg.scores.bootstrap import Doubles, Series, draw_weights, estimate, mean
-from tksg.scores.clinical import Marks, clinical_scores
+from tksg.scores.clinical import NORMAL, Marks, clinical_scores
 from tksg.scores.controls import build_controls
 from tksg.scores.medihall import Judgement, judge, medihall_scores
 from tksg.scores.meteor import Meteor
@@ -54,7 +55,7 @@ class Evaluator:
     """Reads and checks the data at once, so that a mistake shows before a model has run."""
 
     def __init__(self, path: Path, split: str, settings: Settings) -> None:
-        path = path / "annotation.json" if path.is_dir() else path
+        path = known.path if (known := recognise(path)) else path
         self.path, self.split, self.settings = path, split, settings
         self.dataset = read_dataset(path)
         self.studies = select_split(path, self.dataset, split)
@@ -110,6 +111,10 @@ class Evaluator:
             "coverage": mean(weights, np.array([bool(report) for report in reports], float)),
             "distinct_reports": np.array([len(set(candidates) - {""})], float),  # a resample would only lose some
         }
+        if any(prediction.triage for prediction in system.predictions):
+            cleared = np.array([prediction.triage == "likely normal" for prediction in system.predictions], float)
+            for name, normal in ("abnormal_cleared", 0), ("normal_cleared", 1):
+                conduct[name] = mean(weights, np.where(self.truth.named[:, NORMAL] == normal, cleared, np.nan))
         return scores | clinical | conduct | medihall_scores(self.judgements(system), weights), each
 
     def judgements(self, system: System) -> list[Judgement]:
@@ -160,7 +165,7 @@ class Evaluator:
             **dict(summary(system, ours | judged, each)),
             tksg=version("tksg"),
             dataset={"name": self.path.name, "split": self.split},
-            sha256={name: file_hash(path) for name, path in files.items() if path},
+            sha256={name: file_hash(path) for name, path in files.items() if path and path.is_file()},
             studies=len(self.studies),
             protocol=self.settings.protocol.name,
             labeler=labeler,

@@ -25,6 +25,8 @@ CLINICAL = {
 CONDUCT = {
     "abnormal_called_normal": "Abnormal called normal",
     "normal_given_finding": "Normal given a finding",
+    "abnormal_cleared": "Abnormal triaged likely normal",
+    "normal_cleared": "Normal triaged likely normal",
     "invented_comparisons": "Invented comparisons",
     "distinct_reports": "Distinct reports",
     "coverage": "Coverage",

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from tksg.bundle import file_hash
+from tksg.drafts import Triage
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.labels import check_ids, listing
@@ -30,6 +31,7 @@ class Prediction(BaseModel, coerce_numbers_to_str=True):
     reason: str | None = None
     report: str | None
     findings: dict[str, Probability] | None = None
+    triage: Triage | None = None
     version: Annotated[int, Field(le=VERSION)] = VERSION
 
     @property

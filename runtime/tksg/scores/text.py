@@ -1,9 +1,11 @@
 """Word overlap: corpus BLEU by sacreBLEU, and ROUGE as the mean over studies. Texts come tokenised by a protocol."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from rapidfuzz.distance import LCSseq
+from rapidfuzz.process import cdist
 from sacrebleu.metrics.bleu import BLEU
 
 from tksg.scores.bootstrap import Doubles, Series, mean
@@ -25,6 +27,36 @@ def bleu(sums: Sequence[int], order: int) -> float:
     """From the corpus's sums: 4 counts of shared n-grams, 4 of written n-grams, and the references' length."""
     shared, written = list(sums[:order]), list(sums[4 : 4 + order])
     return BLEU.compute_bleu(shared, written, sums[4], sums[8], max_ngram_order=order).score / 100
+
+
+def occurrences(words: Sequence[str], order: int) -> list[tuple[tuple[str, ...], int]]:
+    """Each n-gram, with 0 at its first occurrence, 1 at its second, ...: two texts share their clipped matches."""
+    counts = Counter(zip(*(words[start:] for start in range(order)), strict=False))
+    return [(gram, repeat) for gram, count in counts.items() for repeat in range(count)]
+
+
+class OneForAll:
+    """Quick scores of one text that is given for every one of the tokenised references."""
+
+    def __init__(self, references: Sequence[str]) -> None:
+        texts = [text.split() for text in references]
+        self.held = Counter(found for words in texts for n in ORDERS for found in occurrences(words, n))
+        self.lengths = np.array([len(words) for words in texts], float)
+        self.letters = {word: chr(number) for number, word in enumerate({word for words in texts for word in words}, 1)}
+        self.spelled = list(map(self._spell, texts))
+
+    def _spell(self, words: Sequence[str]) -> str:
+        """A letter for each word, which is what rapidfuzz compares fastest."""
+        return "".join(self.letters.get(word, "\0") for word in words)
+
+    def bleu_4(self, words: Sequence[str]) -> float:
+        grams = [occurrences(words, n) for n in ORDERS]
+        shared = [sum(self.held[found] for found in order) for order in grams]
+        return bleu([*shared, *(len(order) * len(self.lengths) for order in grams), int(self.lengths.sum())], 4)
+
+    def rouge_l(self, words: Sequence[str]) -> float:
+        shared = cdist([self._spell(words)], self.spelled, scorer=LCSseq.similarity)[0].astype(float)
+        return float(f_measure(shared, np.full(len(shared), len(words)), self.lengths, COCO_BETA).mean())
 
 
 def overlap_scores(references: Sequence[str], candidates: Sequence[str], weights: Doubles) -> Series:

@@ -1,0 +1,3 @@
+from tksg_cli.main import main
+
+main()

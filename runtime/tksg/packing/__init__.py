@@ -1,0 +1,1 @@
+"""`tksg pack`: one archive that installs tksg on a machine with no network."""
