@@ -1,6 +1,7 @@
 """As a script, inside a network of its own: reports a folder on a local Ray cluster, and kills the worker part-way."""
 
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ def workers():
 
 if __name__ == "__main__":
     films, out, scratch = map(Path, sys.argv[1:])
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     options = "--head --block --node-ip-address 127.0.0.1 --num-cpus 1 --disable-usage-stats --include-dashboard false"
     command = [Path(sys.executable).with_name("ray"), "start", *options.split(), "--object-store-memory", "300000000"]
     head = subprocess.Popen([*command, "--temp-dir", scratch], stdout=subprocess.DEVNULL)

@@ -17,8 +17,8 @@ from tksg.language.labeler import Labeler
 from tksg.scores.bootstrap import Doubles, draw_weights, estimate, mean
 from tksg.scores.clinical import NORMAL, Marks, clinical_scores, macro
 from tksg.scores.drafting import BATCH, draft_batch
+from tksg.scores.layout import markdown
 from tksg.truth import dataset_labels
-from tksg_bench.sweep_results import markdown
 
 NIH_FOUR = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Pneumothorax")]
 LEAST_POSITIVES = 5

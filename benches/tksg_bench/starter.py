@@ -12,7 +12,7 @@ LICENCE = "CC BY-NC-ND 4.0"
 
 def main(iu_xray: Path, nih: Path, work: Path) -> None:
     """`iu_xray` holds annotation.json, and sections.csv with each study's MeSH codes. The bundle is WORK/starter."""
-    labelled = [iu_xray, "--labels", iu_xray / "sections.csv", "--with", nih]
+    labelled: list[str | Path] = [iu_xray, "--labels", iu_xray / "sections.csv", "--with", nih]
     steps: dict[str, list[str | Path]] = {
         "run": ["train", *labelled, "--preset", "starter"],
         "float": ["export", work / "run", "--data", DATA, "--licence", LICENCE],

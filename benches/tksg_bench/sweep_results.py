@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from matplotlib.figure import Figure
 
-from tksg.scores.layout import OVERLAP
+from tksg.scores.layout import OVERLAP, markdown
 from tksg.scores.layout import cell as shown
 from tksg.scores.results import Evaluation, Scored
 
@@ -37,11 +37,6 @@ class Outcome:
     cell: Cell
     val_bleu: float
     test: Evaluation | None
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "".join("| " + " | ".join(text.replace("|", r"\|") for text in line) + " |\n" for line in lines)
 
 
 def with_interval(scored: Scored, score: str) -> str:

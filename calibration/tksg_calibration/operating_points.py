@@ -109,7 +109,7 @@ def _clearance(reading: Reading, own: Sample, others: Sequence[Sample], missed: 
     known = np.isfinite(own.truth[:, NORMAL])
     if beats_chance(own.logits[known, NORMAL], own.truth[known, NORMAL] == 1) is None:
         return None
-    ceilings, groups = [], []
+    ceilings, groups = [], list[str]()
     for sample in (own, *others):
         for group in groups[:] if sample is not own else np.unique(sample.groups).tolist():
             abnormal = sample.logits[(sample.groups == group) & (sample.truth[:, NORMAL] == 0)]

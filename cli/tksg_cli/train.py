@@ -46,7 +46,7 @@ def train(
         from tksg_train import training
         from tksg_train.config import read_config
 
-    bundle = start and Bundle.open(None if str(start) == "starter" and not start.exists() else start)
+    bundle = Bundle.open(None if str(start) == "starter" and not start.exists() else start) if start else None
     given = {"retriever": retriever, "retriever_as": retriever_as, "labeler": labeler, "epochs": epochs, "seed": seed}
     settings = read_config(config, preset, _settings_of(bundle), model={"variant": variant}, **given)
     with progress_bar() as bar:

@@ -51,7 +51,7 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
     inference = Inference(bundle, backend)
     backend.lanes = 1  # or a small sample would be split, and never fill a batch
     index, allowed = inference.index, torch.from_numpy(inference.allowed)
-    requests, texts, expected, recalls, drift = [], [], [], [], np.zeros(())
+    requests, texts, expected, recalls, drift = [], list[list[int]](), [], [], np.zeros(())
     reports = torch.from_numpy(index.index.get_items(index.nodes)) if index else torch.zeros(0)
     for study in studies:
         pictures = [read_picture(path, settings.picture_side) for path in study.images[:2]]

@@ -83,7 +83,7 @@ def with_reports(
     embeddings = embed([report.report for report in reports])
     if embeddings.shape[1] != bundle.manifest.model["embedding"]:
         raise TksgError(f"That retriever is not the one of the bundle {bundle.name}: its vectors have another width.")
-    usable = [bool(report.report and some) for report, some in zip(reports, embeddings.any(1), strict=True)]
+    usable = [bool(report.report and row.any()) for report, row in zip(reports, embeddings, strict=True)]
     if not (kept := [report for report, fit in zip(reports, usable, strict=True) if fit]):
         raise TksgError("No report has a word of the model's vocabulary. Check the column report, and its language.")
     files = index_files(embeddings[usable], [r.id for r in kept], [r.patient for r in kept], bundle.manifest.salt, old)

@@ -60,9 +60,10 @@ class Cluster:
         try:
             if not ray.is_initialized():
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except (ConnectionError, ValueError, RuntimeError) as error:
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise TksgError(f"No Ray cluster can be joined at {address}: {error}") from error
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+        listed = ray.nodes()  # type: ignore[no-untyped-call]
+        nodes = [node["Resources"] for node in listed if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         if not nodes:
             raise TksgError(f"The Ray cluster at {address} has no node with a free core. Add one with `ray start`.")
         cards = 0 if backend == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))

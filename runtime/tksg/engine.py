@@ -25,7 +25,7 @@ NOT_FINITE = "The model's outputs for this study were not finite numbers. Try --
 MIRRORED = "The frontal film may be mirrored, or show dextrocardia. It was not flipped, and the draft names no side."
 CUT_OFF = "The decoder reached its length limit, and its unfinished sentence was dropped."
 UNCHECKED = "This is the decoder's raw text. It was not checked against the findings, and may contradict them."
-NOT_VALIDATED = "Triage is not validated at this site. Run `tksg calibrate` on the site's own studies."
+NOT_VALIDATED = "Triage is not validated at this site, as the model has not been calibrated on its studies."
 OUTSIDE = "Anything outside the 14 CheXpert findings"
 _SIDE = re.compile(r"\b(left|right|dextro|levo|laevo|lingul|rul\b|rml\b|rll\b|lul\b|lll\b)", re.IGNORECASE)
 

@@ -48,13 +48,13 @@ class TuningConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    epochs: int = Field(0, ge=0)
-    frozen_stages: int = Field(2, ge=0)
-    batch_size: int = Field(24, gt=0)
-    learning_rate: float = Field(1.5e-4, gt=0)  # of the trunk, at its peak
-    warm_up: int = Field(60, gt=0)  # steps
-    without_finding: float = Field(0.5, gt=0, le=1)  # the share of such images that an epoch shows
-    second_views: float = Field(0.75, gt=0, le=1)  # the same, for each study's second image
+    epochs: int = Field(default=0, ge=0)
+    frozen_stages: int = Field(default=2, ge=0)
+    batch_size: int = Field(default=24, gt=0)
+    learning_rate: float = Field(default=1.5e-4, gt=0)  # of the trunk, at its peak
+    warm_up: int = Field(default=60, gt=0)  # steps
+    without_finding: float = Field(default=0.5, gt=0, le=1)  # the share of such images that an epoch shows
+    second_views: float = Field(default=0.75, gt=0, le=1)  # the same, for each study's second image
 
 
 class TrainConfig(BaseModel):
@@ -67,23 +67,27 @@ class TrainConfig(BaseModel):
     retriever_as: Literal["teacher", "tower"] = "teacher"
     labeler: str = BUILT_IN  # or the path of chexbert.pth; for reports that no table labels
     chain: bool = True  # the decoder reads CoMT's chain first, and follows it. It needs the topic detector
-    made_up_findings: float = Field(0.2, ge=0, lt=1)  # the share of chains that gain a finding which the images lack
-    consensus: float = Field(0, ge=0, le=1)  # the share of chains whose remainder is the consensus wording
-    seed: int = Field(0, ge=0)
-    epochs: int = Field(10, gt=0)
-    batch_size: int = Field(16, gt=0)  # over all processes
-    learning_rate: float = Field(5e-4, gt=0)
-    trunk_learning_rate: float = Field(5e-5, gt=0)
-    decay: float = Field(0.8, gt=0)  # of both rates, per epoch
-    warm_up: int = Field(50, gt=0)  # steps
-    max_gradient: float = Field(1, gt=0)  # its norm
+    made_up_findings: float = Field(
+        default=0.2, ge=0, lt=1
+    )  # the share of chains that gain a finding which the images lack
+    consensus: float = Field(default=0, ge=0, le=1)  # the share of chains whose remainder is the consensus wording
+    seed: int = Field(default=0, ge=0)
+    epochs: int = Field(default=10, gt=0)
+    batch_size: int = Field(default=16, gt=0)  # over all processes
+    learning_rate: float = Field(default=5e-4, gt=0)
+    trunk_learning_rate: float = Field(default=5e-5, gt=0)
+    decay: float = Field(default=0.8, gt=0)  # of both rates, per epoch
+    warm_up: int = Field(default=50, gt=0)  # steps
+    max_gradient: float = Field(default=1, gt=0)  # its norm
     fitted_start: bool = True  # standardise the trunk's features, and start the detectors at their labels' frequencies
-    frozen_stages: int = Field(4, ge=0)  # computed once for each image, and cached
-    single_view: float = Field(0.25, ge=0, le=1)  # the share of steps in which a study shows its first image alone
-    min_patients: int = Field(3, gt=0)  # for a word to enter the vocabulary
+    frozen_stages: int = Field(default=4, ge=0)  # computed once for each image, and cached
+    single_view: float = Field(
+        default=0.25, ge=0, le=1
+    )  # the share of steps in which a study shows its first image alone
+    min_patients: int = Field(default=3, gt=0)  # for a word to enter the vocabulary
     choose_by: Literal["bleu and auroc", "bleu"] = "bleu and auroc"
     precision: Precision = "auto"  # mixed on a GPU, and float32 on the CPU
-    save_every: int = Field(200, gt=0)  # steps
+    save_every: int = Field(default=200, gt=0)  # steps
 
     @property
     def chained(self) -> bool:

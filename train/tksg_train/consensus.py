@@ -4,8 +4,9 @@ It is chosen from the train reports before training, and the decoder learns it, 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from tksg.scores.protocols import tokenize
 from tksg.scores.text import OneForAll
 
 CANDIDATES, REFERENCES = 120, 1000  # the commonest sentences; reports that a wording is held against
-Wording = tuple[Sentence, ...]
+STARTS = 12
+Wording = tuple[int, ...]  # of the candidates
 
 
 def denied(sentence: Sentence) -> list[str]:
@@ -26,29 +28,35 @@ def denied(sentence: Sentence) -> list[str]:
     return sorted({mention.finding for mention in claims}) if plain else []
 
 
-def edits(wording: Wording, candidates: Sequence[Sentence]) -> Iterator[Wording]:
+def edits(wording: Wording, denials: Mapping[int, Sequence[str]]) -> Iterator[Wording]:
     """With one sentence dropped, moved, replaced or added. Nothing is denied twice."""
     for kept in (wording, *(wording[:at] + wording[at + 1 :] for at in range(len(wording)))):
         yield kept
-        said = {name for sentence in kept for name in denied(sentence)}
-        for new in (sentence for sentence in candidates if said.isdisjoint(denied(sentence))):
+        said = {name for at in kept for name in denials[at]}
+        for new in (at for at, names in denials.items() if said.isdisjoint(names)):
             yield from ((*kept[:at], new, *kept[at:]) for at in range(len(kept) + 1))
 
 
-def best_wording(candidates: Sequence[Sentence], reports: Sequence[str]) -> Wording:
-    """A local search for the best sum of BLEU-4 and ROUGE-L against the reports."""
+def best_wording(candidates: Sequence[Sentence], reports: Sequence[str]) -> tuple[Sentence, ...]:
+    """A local search, from several starts, for the best sum of BLEU-4 and ROUGE-L against the reports."""
     sample = np.random.default_rng(0).permutation(len(reports))[:REFERENCES]
     scorer = OneForAll([tokenize(reports[at]) for at in sample])
-    words = {sentence.text: tokenize(sentence.text).split() for sentence in candidates}
+    words, denials = (
+        [tokenize(sentence.text).split() for sentence in candidates],
+        dict(enumerate(map(denied, candidates))),
+    )
 
+    @cache
     def gain(wording: Wording) -> float:
-        text = [word for sentence in wording for word in words[sentence.text]]
+        text = [word for at in wording for word in words[at]]
         return scorer.bleu_4(text) + scorer.rouge_l(text)
 
-    wording: Wording = ()
-    while gain(better := max(edits(wording, candidates), key=gain)) > gain(wording):
-        wording = better
-    return wording
+    def improved(wording: Wording) -> Wording:
+        while gain(better := max(edits(wording, denials), key=gain)) > gain(wording):
+            wording = better
+        return wording
+
+    return tuple(candidates[at] for at in max(map(improved, [(), *zip(list(denials)[:STARTS])]), key=gain))
 
 
 def with_consensus(

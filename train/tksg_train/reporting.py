@@ -40,7 +40,7 @@ class Films:
         views = self.views[list(studies)]
         rows = torch.where(torch.tensor(single)[:, None], views[:, :1], views).flatten().tolist()
         batch = {"studies": torch.tensor(studies), "inputs": self.inputs[rows]}
-        return batch | ({"queries": self.queries[rows].unflatten(0, (-1, 2)).mean(1)} if self.queries else {})
+        return batch | ({"queries": self.queries[rows].view(len(views), 2, -1).mean(1)} if self.queries else {})
 
 
 @dataclass(frozen=True)

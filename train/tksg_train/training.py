@@ -76,7 +76,7 @@ def train(
     labeler = load_labeler(config.labeler if config.model.has_topics and not inputs.labels else BUILT_IN)
     clip, config = load_retriever(config)
     data = read_labelled(inputs.dataset, inputs.labels, inputs.more, labeler)
-    corpus, studies = build_corpus(data, config, start and start.manifest), fingerprint(data.examples)
+    corpus, studies = build_corpus(data, config, start.manifest if start else None), fingerprint(data.examples)
     if start:
         start.require_unseen([data.examples[row] for row in data.rows("val")])
     run = Run(
@@ -84,7 +84,7 @@ def train(
         dataset=inputs.dataset.resolve(),
         labels=inputs.labels and inputs.labels.resolve(),
         more=[path.resolve() for path in inputs.more],
-        start=start and start.hash,
+        start=start.hash if start else None,
         salt=start.manifest.salt if start else studies[:32],
         fingerprint=studies,
         labels_fingerprint=hashlib.sha256(data.topics.tobytes()).hexdigest(),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -29,7 +30,7 @@ def varied(picture: Floats, random: np.random.Generator) -> Floats:
     """A mild turn, zoom, shift and change of contrast. Never a flip, which would swap the sides."""
     side = len(picture)
     matrix = cv2.getRotationMatrix2D((side / 2, side / 2), random.uniform(-7, 7), random.uniform(0.96, 1.16))
-    matrix[:, 2] += random.uniform(-0.04, 0.04, 2) * side
+    matrix = matrix + np.outer(random.uniform(-0.04, 0.04, 2) * side, (0, 0, 1))
     moved = cv2.warpAffine(picture, matrix, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     return np.asarray(moved.clip(0, 1) ** math.exp(random.uniform(-0.35, 0.35)), np.float32)
 
@@ -146,7 +147,7 @@ def tune(
         folder.mkdir(exist_ok=True)
         trunk = [weight for weight in task.trunk.parameters() if weight.requires_grad]
         heads = [weight for name, weight in task.named_parameters() if not name.startswith("trunk.")]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": heads},
             {"params": [weight for weight in trunk if weight.dim() > 1]},
             {"params": [weight for weight in trunk if weight.dim() == 1], "weight_decay": 0},

@@ -56,6 +56,7 @@ def checked_text(raw: str, decisions: Decisions, labeler: Labeler, triage: Triag
     present = [worded.get(name, WORDING[name][1]) for name, state in decisions.items() if state]
     absent = [worded.get(name, WORDING[name][2]) for name, state in decisions.items() if state is False]
     rest = UNSURE if None in decisions.values() else SILENT if decisions else NOTHING_ASSESSED
+    rest = rest if present or absent else rest.replace("Other", "All")
     return " ".join([*dict.fromkeys(present + absent), rest, *[OPEN] * (triage == "review")])
 
 

@@ -59,9 +59,10 @@ def install(archive: zipfile.ZipFile, target: Path) -> "list[str]":
         programs = target / ("Scripts" if os.name == "nt" else "bin")
         wheels = sorted(Path(scratch, "wheels").iterdir())
         pip = next(wheel for wheel in wheels if wheel.name.startswith("pip-")) / "pip"
-        command = [programs / "python", "-I", pip, "--isolated", "install", "-q", "--no-index", "--no-deps"]
+        command = [str(programs / "python"), "-I", str(pip), "--isolated", "install", "-q", "--no-index", "--no-deps"]
         clean = dict(os.environ, PIP_CONFIG_FILE=os.devnull)
-        subprocess.run([*command, "--no-cache-dir", "--disable-pip-version-check", *wheels], check=True, env=clean)
+        command += ["--no-cache-dir", "--disable-pip-version-check", *map(str, wheels)]
+        subprocess.run(command, check=True, env=clean)
         for name in "README.txt", "LICENCES.txt", "bundle":
             if Path(scratch, name).exists():
                 Path(scratch, name).rename(target / name)

@@ -82,18 +82,18 @@ def build(requirement: str, folder: Path, scratch: Path) -> None:
 def closure(roots: Iterable[Requirement], wheels: Iterable[Path], target: Target) -> tuple[set[Path], list[str]]:
     """The wheels that the requirements lead to on the target, and the requirements that none of them meets."""
     offered = sorted(((*parse_wheel_filename(wheel.name)[:2], wheel) for wheel in wheels), reverse=True)
-    chosen, missing, seen, todo = dict[str, Path](), [], set(), list(roots)
+    chosen, missing, seen, todo = dict[str, Path](), set[str](), set[tuple[str, str]](), list(roots)
     while todo:
         need = todo.pop()
         name, need.marker = canonicalize_name(need.name), None
         fits = [w for n, version, w in offered if n == name and need.specifier.contains(version, prereleases=True)]
         if not fits or chosen.setdefault(name, fits[0]) not in fits:
-            missing.append(str(need))
+            missing.add(str(need))
             continue
         for extra in {(name, extra) for extra in ("", *need.extras)} - seen:
             seen.add(extra)
             todo += _needs(metadata(chosen[name]), extra[1], target)
-    return set(chosen.values()), missing
+    return set(chosen.values()), sorted(missing)
 
 
 def _needs(about: Message, extra: str, target: Target) -> Iterator[Requirement]:
@@ -106,7 +106,7 @@ def gather(target: Target, extras: Sequence[str], given: Path | None, scratch: P
     (built := scratch / "built").mkdir()
     own, local = own_wheel(built), [built, *([given] if given else [])]
     roots = [f"tksg[{','.join(extras)}]", "pip"]
-    wanted = sorted(set(closure(map(Requirement, roots), [own], target)[1]))
+    wanted = closure(map(Requirement, roots), [own], target)[1]
     for need in wanted:
         if need.startswith("hnswlib") and not target.is_here:
             _download([need], target, built, local, "--no-deps", "--no-index", cure=HNSWLIB.format(target))

@@ -55,7 +55,7 @@ class Evaluator:
     """Reads and checks the data at once, so that a mistake shows before a model has run."""
 
     def __init__(self, path: Path, split: str, settings: Settings) -> None:
-        path = known.path if (known := recognise(path)) else path
+        path = public.path if (public := recognise(path)) else path
         self.path, self.split, self.settings = path, split, settings
         self.dataset = read_dataset(path)
         self.studies = select_split(path, self.dataset, split)

@@ -1,5 +1,6 @@
 """The heading and the tables that the terminal and the page both show."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tksg.scores.bootstrap import Estimate
@@ -60,6 +61,11 @@ def cell(found: Estimate, score: str = "", sign: str = "") -> Cell:
     digits = 0 if score == "distinct_reports" else 3
     interval = "" if found.low is None else f"{found.low:{sign}.3f} to {found.high:{sign}.3f}"
     return Cell(f"{found.value:{sign}.{digits}f}", interval)
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join("| " + " | ".join(text.replace("|", r"\|") for text in line) + " |\n" for line in lines)
 
 
 def heading(result: Evaluation) -> list[str]:

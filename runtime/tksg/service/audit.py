@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -43,10 +43,10 @@ class Audit:
         ]
         self._append("drafted", lines)
 
-    def _append(self, event: str, lines: Sequence[dict[str, object]]) -> None:
+    def _append(self, event: str, lines: Sequence[Mapping[str, object]]) -> None:
         head = {"version": VERSION, "time": datetime.now().astimezone().isoformat("T", "seconds"), "event": event}
         self.events.labels(event).inc(len(lines))
         with self._lock, open(self.path, "ab", opener=owner_only) as file:
-            file.write("".join(json.dumps(head | line) + "\n" for line in lines).encode())
+            file.write("".join(json.dumps({**head, **line}) + "\n" for line in lines).encode())
             file.flush()
             os.fsync(file.fileno())

@@ -63,6 +63,7 @@ class Server(ThreadedAssociationServer):
 
     def get_request(self) -> tuple[Any, Any]:
         """The TLS handshake waits for the association's own thread, or one silent caller would stop all others."""
+        assert self.socket
         connection, address = self.socket.accept()
         connection.settimeout(TIMEOUT)
         if self.ssl_context:

@@ -65,7 +65,7 @@ class Service:
             self._answer(settings.http)
 
     def problems(self) -> list[str]:
-        return list(filter(None, [*self.failures.values(), self.delivery and self.delivery.problem]))
+        return list(filter(None, [*self.failures.values(), self.delivery.problem if self.delivery else None]))
 
     def _thread(self, name: str, work: Callable[[], object], end: Callable[[], object]) -> None:
         """A part that dies stops the service, so that its supervisor starts it again."""

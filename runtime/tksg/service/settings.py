@@ -79,7 +79,7 @@ class Listener(Section):
 class Http(Listener):
     port: Port = 8420
     token: Annotated[SecretStr, Field(min_length=16)] | None = None
-    max_requests: int = Field(64, gt=0)  # at once
+    max_requests: int = Field(default=64, gt=0)  # at once
     max_upload_mib: Positive = 256
 
     @model_validator(mode="after")
@@ -95,7 +95,7 @@ class Dicom(Listener):
     callers: list[Title] = []  # their AE titles
     still_seconds: Positive = 30
     keep_images: bool = False
-    max_associations: int = Field(8, gt=0)
+    max_associations: int = Field(default=8, gt=0)
     max_image_mib: Positive = 256
     max_waiting_mib: Positive = 20_480
 
