@@ -102,12 +102,13 @@ def draw_figure(outcomes: Sequence[Outcome], file: BinaryIO) -> None:
     figure = Figure((4.6 * len(sources) + 1, 4.2), layout="constrained")
     panels = figure.subplots(1, len(sources), squeeze=False)[0]
     for axes, source, grid in zip(panels, sources, grids, strict=True):
-        image = axes.imshow(grid, "Blues", vmin=grids.min(), vmax=2 * grids.max() - grids.min() + 1e-6, origin="lower")
+        axes.imshow(grid, "Blues", vmin=grids.min(), vmax=2 * grids.max() - grids.min() + 1e-6, origin="lower")
+        axes.set_aspect("auto")
         for (row, column), value in np.ndenumerate(grid):
             axes.text(column, row, f"{value:.3f}" + "\n★" * bool(value == grid.max()), ha="center", va="center")
         axes.set_xticks(range(len(across)), map(str, across))
         axes.set_yticks(range(len(down)), map(str, down))
         axes.set(xlabel="retrieved reports, $N_R$", ylabel="keywords, $N_K$")
         axes.set_title(source, parse_math=False)
-    figure.colorbar(image, ax=panels, label="BLEU-4 on val")
+    figure.suptitle("BLEU-4 on the val split")
     figure.savefig(file, format="png", dpi=130)

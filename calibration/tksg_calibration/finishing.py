@@ -32,9 +32,10 @@ def finish(
 
     pairs = list(zip(data.examples, data.sources, strict=True))
     own, chests = [study for study, at in pairs if not at], [study.images[0] for study, at in pairs if at]
-    bundle = with_any_screen(bundle, own, task("Chest check"), chests)
+    bundle = with_any_screen(bundle, source, own, task("Chest check"), chests)
     if bundle.manifest.has_topics:
-        sets = ([row for row in data.rows("val") if data.sources[row] == at] for at in range(1 + len(run.more)))
+        unseen = [row for row in data.rows("val") if not bundle.trained_on(data.examples[row].id)]  # after --from
+        sets = ([row for row in unseen if data.sources[row] == at] for at in range(1 + len(run.more)))
         held, *others = (HeldOut([data.examples[row] for row in rows], data.topics[rows]) for rows in sets)
         bundle = calibrated(bundle, folder, held, task("Calibration"), others)
     return bundle, parity

@@ -20,6 +20,8 @@ from tksg.screen import Screen, Verdict, choose
 from tksg_calibration.gate import BATCH, Advance
 from tksg_calibration.operating_points import MISSED, Sample, fit_reading
 
+SCREENS = Path(__file__).with_name("screens")  # by the trunk's hash. It holds that of Swin-T's ImageNet weights
+
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -66,8 +68,7 @@ def calibrated(
     """Pairs of views are calibrated if at least half of the studies have two. Otherwise the bundle reads one."""
     if not bundle.manifest.has_topics:
         raise TksgError(f"The bundle {bundle.name} has no topic detector. Only tsg and tksg can be calibrated.")
-    if not (own := samples(bundle, held, advance)):
-        raise TksgError("The chest check refuses every one of these studies. `tksg report` on one of them says why.")
+    own = samples(bundle, held, advance)
     elsewhere = [samples(bundle, other, advance) for other in others]
     readings = {
         count: fit_reading(sample, [found[count] for found in elsewhere if count in found], missed)
@@ -92,12 +93,11 @@ def with_screen(
     return bundle.amend(folder, {SCREEN: save(fit_screen(encode, studies, side, chests, others, advance))})
 
 
-def with_any_screen(bundle: Bundle, studies: Sequence[Example], advance: Advance, chests: Sequence[Path]) -> Bundle:
-    """The starter's chest check where the trunk is the same, as it has seen several hospitals; else a new one."""
-    starter = Bundle.open()
-    if (starter.manifest.trunk, starter.manifest.preprocessing) == (
-        bundle.manifest.trunk,
-        bundle.manifest.preprocessing,
-    ):
-        return bundle.amend(bundle.folder, {SCREEN: starter.path(SCREEN).read_bytes()})
+def with_any_screen(
+    bundle: Bundle, run: Path, studies: Sequence[Example], advance: Advance, chests: Sequence[Path]
+) -> Bundle:
+    """A chest check that holds for this trunk already, as it has seen several hospitals; else a new one."""
+    for known in run / SCREEN, SCREENS / f"{bundle.manifest.trunk[:16]}.safetensors":
+        if known.exists():
+            return bundle.amend(bundle.folder, {SCREEN: known.read_bytes()})
     return with_screen(bundle, bundle.folder, studies, advance, chests)

@@ -56,7 +56,6 @@ def quantize(
         from tksg_calibration.quantisation import quantise
 
     bundle, (train, val) = Bundle.open(model), read_splits(dataset)
-    bundle.require_unseen(val)
     with staged(out) as folder, progress_bar() as bar:
         quantise(bundle, folder, train, val, partial(task, bar), bar.console.print)
     typer.echo(f"Wrote {out}.")
@@ -100,6 +99,8 @@ def calibrate(
             studies = read_dataset(dataset, need_reports=False)
             bundle = with_screen(bundle, folder, studies, task(bar, "Chest check"), *pictures)
         bundle = calibrated(bundle, folder, held, task(bar, "Calibration"), elsewhere, missed, own_site)
+        if not bundle.manifest.calibration.readings:
+            raise TksgError("The chest check refuses every one of these studies. `tksg report` on one says why.")
     typer.echo(f"Wrote {out}, from {len(held.studies)} studies.\n{_assessed(bundle)}")
 
 
@@ -124,4 +125,5 @@ def _assessed(bundle: "Bundle") -> str:
             if (clear := reading.clearance)
             else "  No study is likely normal: that needs 30 abnormal studies of one kind, and to beat chance."
         )
-    return "\n".join(lines) or "The model has no topic detector, so it assesses no finding. Use --text raw."
+    cause = "No new val study passed the chest check" if bundle.manifest.has_topics else "There is no topic detector"
+    return "\n".join(lines) or f"{cause}, so no finding is assessed. --text raw shows the model's words."

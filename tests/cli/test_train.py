@@ -114,8 +114,8 @@ def test_a_two_tower_bundle_matches_pytorch_and_takes_more_reports(train, export
     assert found.output.splitlines()[0].endswith("new A granuloma.")
 
 
-@pytest.mark.parametrize("kind", ["clip", "medclip"])
-def test_a_teacher_passes_its_likeness_of_reports_to_the_built_in_retriever(kind, train, tmp_path):
+@pytest.mark.parametrize(("kind", "least"), [("clip", 0.6), ("medclip", 0.9)])  # the first also reads the length
+def test_a_teacher_passes_its_likeness_of_reports_to_the_built_in_retriever(kind, least, train, tmp_path):
     from tksg.language.tokenizer import Vocabulary
     from tksg_train.towers import load_clip
 
@@ -125,7 +125,7 @@ def test_a_teacher_passes_its_likeness_of_reports_to_the_built_in_retriever(kind
     taught = load_clip(str(tmp_path / kind)).embed_reports(texts).numpy()
     taught = unit(taught - taught.mean(0))
     assert model.tower is None
-    assert np.corrcoef((ours @ ours.T).ravel(), (taught @ taught.T).ravel())[0, 1] > 0.9
+    assert np.corrcoef((ours @ ours.T).ravel(), (taught @ taught.T).ravel())[0, 1] > least
 
 
 def test_the_paper_preset_needs_its_models_or_named_substitutes(tiny_dataset, train, tmp_path):
@@ -143,6 +143,16 @@ def test_the_paper_preset_needs_its_models_or_named_substitutes(tiny_dataset, tr
         weights.append(load_file(tmp_path / "run" / BEST)["trunk.patch_embed.proj.weight"])
     assert not np.array_equal(*weights)
     assert not list((tmp_path / "run").glob("features*"))
+
+
+def test_a_few_reports_give_as_many_concepts_as_they_have(tiny_dataset, tmp_path):
+    from tksg_train.training import Inputs
+    from tksg_train.training import train as fit
+
+    config = read_config(tiny_dataset.with_name("settings.toml"), epochs=1, model={"concepts": 100, "keywords": 20})
+    fit(Inputs(tiny_dataset), tmp_path, config)
+    run = read_run(tmp_path)
+    assert 8 < len(run.concepts) == run.config.model.concepts == run.config.model.keywords < 20
 
 
 def test_studies_with_labels_alone_teach_the_detector_and_not_the_decoder(train, tiny_dataset, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -91,13 +91,17 @@ def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = N
     if chains and config.consensus:
         agreed = with_consensus(chains[: len(train)], [text for _, text in texts], vocabulary, labeler)
 
+    concepts = start.concepts if start else _concepts(reports[: len(train)], vocabulary, config)
+    if 0 < len(concepts) < config.model.concepts:  # a small data set has too few words
+        model = replace(config.model, concepts=len(concepts), keywords=min(config.model.keywords, len(concepts)))
+        config = config.model_copy(update={"model": model})
     return Corpus(
         config,
         examples,
         range(len(train)),
         range(len(train), len(train) + len(val)),
         vocabulary,
-        start.concepts if start else _concepts(reports[: len(train)], vocabulary, config),
+        concepts,
         reports,
         torch.from_numpy(data.topics[rows]),
         torch.from_numpy(data.offsets(data.topics, np.ones(len(data.topics)))[1][rows]),
@@ -112,9 +116,6 @@ def _concepts(reports: Sequence[Sequence[int]], vocabulary: Vocabulary, config: 
     counts = Counter(token for report in reports for token in report if token > STOP)
     words = ((token, vocabulary.words[token].lower()) for token, _ in counts.most_common())
     concepts = [token for token, word in words if word[0].isalpha() and word not in ENGLISH_STOP_WORDS]
-    if len(concepts) < wanted:
-        raise TksgError(
-            f"The train reports give {len(concepts)} concept words, and the model needs {wanted}. "
-            "Add studies, or lower model.concepts in the settings."
-        )
+    if wanted and not concepts:
+        raise TksgError(f"No word stands in the train reports of {config.min_patients} patients. Add studies.")
     return concepts[:wanted]

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from rich.progress import Progress
 from safetensors.torch import save
 
-from tksg.bundle import TRAINED, Bundle
+from tksg.bundle import SCREEN, TRAINED, Bundle
 from tksg.errors import TksgError, needs_extra
 from tksg.language.labeler import Labeler, ReportLabeler
 from tksg.private import replacing
@@ -77,8 +77,7 @@ def train(
     clip, config = load_retriever(config)
     data = read_labelled(inputs.dataset, inputs.labels, inputs.more, labeler)
     corpus, studies = build_corpus(data, config, start.manifest if start else None), fingerprint(data.examples)
-    if start:
-        start.require_unseen([data.examples[row] for row in data.rows("val")])
+    config = corpus.config
     run = Run(
         config=config,
         dataset=inputs.dataset.resolve(),
@@ -109,6 +108,9 @@ def train(
         if start:
             grow_into(model, start)
             team.write(folder / ANCESTRY, start.path(TRAINED).read_bytes())
+            unchanged = not config.tuning.epochs and config.frozen_stages >= len(model.trunk.layers)
+            if unchanged and SCREEN in start.manifest.files:  # the trunk stays, and so can its chest check
+                team.write(folder / SCREEN, start.path(SCREEN).read_bytes())
         elif config.model.trunk.pretrained:
             model.trunk.load_pretrained()
         if model.tower and clip:
