@@ -16,7 +16,7 @@ from tksg_calibration.probabilities import fit_scaling
 
 LEAST_CASES, LEAST_ABNORMAL = 10, 30  # positives, and again negatives, of a finding; abnormal studies of a group
 MISSED = 0.1  # the expected share of new positives that are denied, at most
-PRECISION, LEAST_ASSERTED = 0.4, 5
+PRECISION, LEAST_ASSERTED = 1 / 3, 5  # with 30 positives, a higher floor is met or missed by chance
 ALARMS = 0.1  # the expected share of new normal studies that get an asserted disease, at most
 RESAMPLES, CONFIDENCE = 1000, 0.95
 

@@ -33,7 +33,7 @@ OUTLINE_USES, TRUNK_USES = 24, 12  # of one film at most
 BATCH, HIDDEN, COMPONENTS = 16, 256, 128
 REFUSED_PERCENT = 1.5  # of the varied val films. They are harder than real ones, of which far fewer are refused
 ODDS_FLOORS = (0, -2)  # by view. A lateral film is only ever read beside an accepted frontal one
-ODDS_CEILING = 4  # 55 to 1. The val films come from known hospitals, and would ask more than a new one can give
+ODDS_CEILING = 3  # 20 to 1. The val films come from known hospitals, and would ask more than a new one can give
 DISTANCE_SLACK = 1.2
 NEVER = 1000  # log odds against a kind that the data lack
 
