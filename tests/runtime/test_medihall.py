@@ -48,3 +48,7 @@ def test_a_training_chain_has_the_layout_of_a_plan_and_contradicts_no_finding():
         "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> <sentence> <Pleural Effusion> <sentence> <rest>"
     )
     assert "no pneumothorax" not in shown(chain.with_finding("Pneumothorax", words).tokens())
+
+
+def test_leaving_an_abnormality_open_invents_no_disease():
+    assert judge(read("The lungs are clear."), read("An abnormality is not excluded.")).sentences == ["correct"]

@@ -53,6 +53,8 @@ def judge(reference: Sequence[Sentence], draft: Sequence[Sentence]) -> Judgement
             denied = {m.finding for m in there if m.state == "positive" and m.finding in covered and _meet(claim, m)}
             accounted.update(denied)
             return "catastrophic" if denied else "correct"
+        if (claim.finding, claim.state) == (BLANKET, "uncertain"):  # "not excluded" names no disease
+            return "correct"
         if same := [mention for mention in there if mention.finding in covered or claim.finding == BLANKET]:
             accounted.update(covered)
             return "correct" if any(_agree(claim, mention) for mention in same) else "attribute"
