@@ -35,7 +35,7 @@ class Entry:
     patient: str
     accession: str
     study_datetime: str
-    projection: str  # AP or PA
+    projection: str = ""  # AP or PA
 
 
 def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:

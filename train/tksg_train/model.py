@@ -131,7 +131,7 @@ class Tksg(nn.Module):
 
     def query(self, features: Tensor) -> Tensor:
         """(rows, patches, features) -> (rows, embedding). Linear, so a study's query is the mean of its images'."""
-        assert self.retriever
+        assert self.retriever is not None
         query: Tensor = self.retriever.query(self.standardise(features.mean(1)))
         return query
 
