@@ -27,7 +27,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
     """The rows of a CSV file as text, keyed by lower-case column name.
 
     The header is the first line that names every required column, whichever delimiter it uses. Title lines above it,
-    blank rows, repeats of the header and white space around a cell are left out.
+    blank rows, a Markdown fence, repeats of the header and white space around a cell are left out.
     """
     lines = _lines(path)
     start, delimiter, header = _header(path, lines, required)
@@ -42,7 +42,7 @@ def read_table(path: Path, required: Sequence[str]) -> list[dict[str, str]]:
             cells = [re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell).strip() for cell in cells]
             if any(cells[width:]):
                 raise csv.Error(f"more cells than the header's {width}")
-            if any(cells) and _names(cells[:width]) != header[:width]:
+            if "".join(cells) not in ("", "```") and _names(cells[:width]) != header[:width]:
                 cells += [""] * (width - len(cells))
                 rows.append({name: cell for name, cell in zip(header, cells, strict=False) if name})
             line = start + 2 + reader.line_num

@@ -66,3 +66,8 @@ def test_what_is_written_is_read_back(tmp_path_factory, cells):
     path = tmp_path_factory.mktemp("table") / "t.csv"
     write_table(path, ["id", "report"], enumerate(cells))
     assert [row["report"] for row in read_table(path, ["id"])] == cells
+
+
+def test_a_markdown_fence_is_no_row(tmp_path):
+    (tmp_path / "t.csv").write_text("```csv\nid,report\n1,Clear.\n```\n")
+    assert read_table(tmp_path / "t.csv", ["id"]) == [{"id": "1", "report": "Clear."}]
