@@ -12,7 +12,7 @@ from tksg.bundle import INDEX, STUDIES, Arrays, Bundle, hashed_id
 from tksg.drafts import Similar
 from tksg.pixels import Floats
 
-LINKS, BUILD_EFFORT, SEARCH_EFFORT = 16, 200, 200  # hnswlib's M, ef_construction and ef
+LINKS, BUILD_EFFORT, SEARCH_EFFORT = 32, 200, 400  # hnswlib's M, ef_construction and ef
 MANY = 20_000  # vectors
 
 

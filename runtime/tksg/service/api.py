@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 from fastapi import FastAPI, HTTPException, Query, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.formparsers import MultiPartParser
 
 from tksg.drafts import NOTICE
 from tksg.errors import TksgError
@@ -63,6 +64,7 @@ class Uploads:
 
 def make_api(batcher: Batcher, audit: Audit, scratch: Path, problems: Callable[[], list[str]]) -> FastAPI:
     pipeline = batcher.pipeline
+    MultiPartParser.spool_max_size = 16 << 20  # most films are then written once, and not piece by piece in a thread
     # The pages of FastAPI's documentation load their scripts from the internet.
     api = FastAPI(title="tksg", version=version("tksg"), description=NOTICE, docs_url=None, redoc_url=None)
 
