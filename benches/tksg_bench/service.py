@@ -1,4 +1,4 @@
-"""What HTTP adds to a warm call: python -m tksg_bench.service FILE... (one study's files)"""
+"""What HTTP adds to a warm call: python -m tksg_bench.service FILE..."""
 
 import socket
 import statistics
