@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.progress import Progress
 from safetensors.torch import load_file
 
+from tksg.bundle import WITH_KEYWORDS
 from tksg.decisions import sigmoid
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
@@ -46,7 +47,7 @@ class Grid:
         usual, cells = tuple(value if value in values else values[0] for value, values in own), []
         for variant, seed in product(self.variants, self.seeds):
             sizes = list(product(self.retrieved, self.keywords)) if variant == "tksg" else [usual]
-            for retriever, size in product(self.retrievers if variant in ("ksg", "tksg") else [""], sizes):
+            for retriever, size in product(self.retrievers if variant in WITH_KEYWORDS else [""], sizes):
                 cells.append(Cell(variant, retriever, size[0], size[1], seed, tabled=size == usual))
         return list(dict.fromkeys(cells))
 

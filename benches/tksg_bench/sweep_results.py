@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from matplotlib.figure import Figure
 
+from tksg.bundle import WITH_KEYWORDS, WITH_TOPICS
 from tksg.scores.layout import OVERLAP, markdown
 from tksg.scores.layout import cell as shown
 from tksg.scores.results import Evaluation, Scored
@@ -78,7 +79,11 @@ def tables(outcomes: Sequence[Outcome]) -> str:
         for (variant, source), runs in models.items()
     )
     third = (
-        [source or "-", *("yes" if letter in variant[:-2] else "no" for letter in "kt"), *_means(runs, WORDS)]
+        [
+            source or "-",
+            *("yes" if variant in kind else "no" for kind in (WITH_KEYWORDS, WITH_TOPICS)),
+            *_means(runs, WORDS),
+        ]
         for (variant, source), runs in sorted(models.items(), key=lambda model: model[0][1])
     )
     return (

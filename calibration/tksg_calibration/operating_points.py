@@ -109,11 +109,13 @@ def _clearance(reading: Reading, own: Sample, others: Sequence[Sample], missed: 
     known = np.isfinite(own.truth[:, NORMAL])
     if beats_chance(own.logits[known, NORMAL], own.truth[known, NORMAL] == 1) is None:
         return None
-    ceilings, groups = [], list[str]()
-    for sample in (own, *others):
-        for group in groups[:] if sample is not own else np.unique(sample.groups).tolist():
-            abnormal = sample.logits[(sample.groups == group) & (sample.truth[:, NORMAL] == 0)]
-            if len(abnormal) >= LEAST_ABNORMAL and (rank := conformal_rank(len(abnormal), missed)):
-                ceilings.append(sorted(reading.normality(reading.decide(row)) for row in abnormal)[-rank])
-                groups += [group] * (sample is own)
-    return Clearance(max(*ceilings, 0.5), missed, groups) if groups else None
+
+    def ceiling(sample: Sample, group: str) -> float | None:
+        abnormal = sample.logits[(sample.groups == group) & (sample.truth[:, NORMAL] == 0)]
+        if len(abnormal) < LEAST_ABNORMAL or not (rank := conformal_rank(len(abnormal), missed)):
+            return None
+        return sorted(reading.normality(reading.decide(row)) for row in abnormal)[-rank]
+
+    ours = {group: found for group in np.unique(own.groups).tolist() if (found := ceiling(own, group)) is not None}
+    theirs = [found for sample in others for group in ours if (found := ceiling(sample, group)) is not None]
+    return Clearance(max(*ours.values(), *theirs, 0.5), missed, list(ours)) if ours else None

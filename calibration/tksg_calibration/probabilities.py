@@ -1,12 +1,11 @@
 """Calibrated probabilities: Platt scaling of each finding's logit, pooled over the findings since positives are few."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tksg.decisions import sigmoid
 from tksg.pixels import Floats
+from tksg.scores.bootstrap import Doubles
 
-Doubles = NDArray[np.float64]
 # The deviations of the priors, for the slope and the shift: of all findings from no change, and of one from all
 POOLED, EACH = np.array([1.0, 2.0]), np.array([0.25, 0.7])
 LEAST_SLOPE, ROUNDS = 0.05, 50

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.linalg import orthogonal_procrustes
 from scipy.sparse import csr_array
 from sklearn.preprocessing import normalize
@@ -16,9 +15,9 @@ from torch import Tensor, nn
 
 from tksg.index import embed_reports, word_sums
 from tksg.language.tokenizer import STOP
+from tksg.scores.bootstrap import Doubles
 from tksg_train.config import ModelConfig
 
-Doubles = NDArray[np.float64]
 Reports = Sequence[Sequence[int]]
 RIDGE, DROPOUT = 0.1, 3  # the second is relative to the model's
 

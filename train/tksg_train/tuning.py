@@ -17,6 +17,7 @@ from tksg.findings import FINDINGS
 from tksg.pixels import Floats, Preprocessing, prepare
 from tksg.reading import read_picture
 from tksg_train.config import TrainConfig
+from tksg_train.features import read_pixels
 from tksg_train.labelled import Labelled, mean_auroc
 from tksg_train.loop import LAST, Loop, Metrics, Share, Task, Team, Tensors, chunks
 from tksg_train.model import Tksg
@@ -44,20 +45,18 @@ class Images:
     settings: Preprocessing
 
     def plain(self, images: list[int]) -> Tensor:
-        return self._prepared(read_picture(self.paths[image], self.settings.picture_side) for image in images)
+        return read_pixels(self.settings, [self.paths[image] for image in images])
 
     def __call__(self, share: Share) -> Tensors:
         images, side = share.items[share.own], self.settings.picture_side
         studies = [self.studies[image] for image in images]
+        pictures = (varied(read_picture(self.paths[image], side), share.random(image)) for image in images)
         return {
-            "pixels": self._prepared(varied(read_picture(self.paths[i], side), share.random(i)) for i in images),
+            "pixels": torch.from_numpy(np.stack([prepare(picture, self.settings) for picture in pictures])),
             "targets": torch.from_numpy(self.targets[studies]),
             "offsets": torch.from_numpy(self.offsets[studies]),
             "images": torch.tensor(len(share.items)),
         }
-
-    def _prepared(self, pictures: Iterable[Floats]) -> Tensor:
-        return torch.from_numpy(np.stack([prepare(picture, self.settings) for picture in pictures]))
 
 
 class Tuning(Task):
