@@ -57,9 +57,16 @@ def study(reporter, tmp_path_factory):
     return make
 
 
+def visit(browser, page):
+    """The driver can return before a long page has run its script, whose last act is to fill in the count."""
+    browser.get(page.as_uri())
+    ready = "return location.href == arguments[0] && document.querySelector('#count')?.value"
+    WebDriverWait(browser, 60, 0.05).until(lambda _: browser.execute_script(ready, page.as_uri()))
+
+
 def show(browser, folder, records, films=()):
     write_worklist(folder / "w.html", records, [], lambda record: films)
-    browser.get((folder / "w.html").as_uri())
+    visit(browser, folder / "w.html")
 
 
 def find(browser, selector):
@@ -120,7 +127,7 @@ def test_a_study_unfolds_into_films_probabilities_similar_cases_and_folded_keywo
     write_dicom(tmp_path / "in/1", seed=1)
     write_dicom(tmp_path / "in/2", seed=2)
     (record,) = reporter.report(tmp_path / "in", out=tmp_path / "out")
-    browser.get((tmp_path / "out/worklist.html").rename(tmp_path / "alone.html").as_uri())
+    visit(browser, (tmp_path / "out/worklist.html").rename(tmp_path / "alone.html"))
     assert all(part in find(browser, "summary").text for part in ("007", "Acc. A1", record.report))
     text = unfold(browser).text
     assert f"Cardiomegaly {record.findings['Cardiomegaly'].probability:.2f}" in " ".join(text.split())
@@ -153,7 +160,7 @@ def test_text_from_tags_and_file_names_stays_text(browser, reporter, tmp_path):
     (tmp_path / "in/<img src=y>").touch()
     write_png(tmp_path / "in" / os.fsdecode(b"M\xfcller.png"))
     reporter.report(tmp_path / "in", out=tmp_path / "out")
-    browser.get((tmp_path / "out/worklist.html").as_uri())
+    visit(browser, tmp_path / "out/worklist.html")
     assert search(browser, "onerror") == ["1.2.3"]
     assert MARKUP in unfold(browser).text
     assert find(browser, ".study:not([hidden]) .who b").text == MARKUP
