@@ -22,9 +22,9 @@ from tksg.bundle import Bundle
 from tksg.decisions import sigmoid
 from tksg.errors import TksgError
 from tksg.inference import Answer, Inference, Request
-from tksg.outline import resized
 from tksg.pixels import Floats, prepare
 from tksg.reading import read_picture
+from tksg_bench.films import varied
 from tksg_train.bundles import load_model
 from tksg_train.stages import EagerWorkspace
 
@@ -36,7 +36,7 @@ class EagerBackend(Backend):
     """The reference: float32, on the card if there is one, with all of PyTorch's threads."""
 
     def __init__(self, bundle: Bundle) -> None:
-        on_card = torch.cuda.is_available()
+        on_card, self.precision = torch.cuda.is_available(), "float32"
         self.image_rows, self.study_rows = (64, 64) if on_card else (4, 8)
         self.space = EagerWorkspace(load_model(bundle).to("cuda" if on_card else "cpu"), bundle.manifest.search)
         self.device = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if on_card else 'the CPU'}"
@@ -60,15 +60,7 @@ class Result:
 
 
 def make_studies(paths: Sequence[Path], count: int, side: int) -> list[Study]:
-    """Pairs of the pictures. Once they are used up they come again, each time cropped and toned differently."""
-    random = np.random.default_rng(0)
-
-    def varied(picture: Floats) -> Floats:
-        top, bottom, left, right = random.integers(0, side // 12, 4)
-        return resized(picture[top : side - bottom, left : side - right], side) ** np.float32(random.uniform(0.7, 1.4))
-
-    pictures = [read_picture(path, side) for path in paths[: 2 * count]]
-    pictures += map(varied, islice(cycle(list(pictures)), 2 * count - len(pictures)))
+    pictures = varied([read_picture(path, side) for path in paths[: 2 * count]], 2 * count)
     return list(zip(pictures[::2], pictures[1::2], strict=True))
 
 
@@ -117,7 +109,7 @@ def main(
 ) -> None:
     """Compare the back ends with eager PyTorch on two-view studies."""
     bundle = Bundle.open(model)
-    for fact in describe_machine().items():
+    for fact in describe_machine(bundle).items():
         typer.echo("{:20} {}".format(*fact))
     backends: dict[str, Backend] = {EAGER: EagerBackend(bundle)}
     for name in backend or backend_names():

@@ -3,11 +3,8 @@
 python -m tksg_bench.folder DATASET --studies 1000 --studies 10000
 """
 
-import subprocess
 import sysconfig
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -17,25 +14,19 @@ from typing import Annotated
 import typer
 
 from tksg.datasets import Example, read_dataset
-from tksg.errors import TksgError, needs_extra
+from tksg.errors import TksgError
 from tksg.outputs.layout import REPORTS
 from tksg.records import Record
 from tksg.tables import write_table
-
-with needs_extra("bench"):
-    import psutil
+from tksg_bench.watching import Watched, watch
 
 TKSG = (str(Path(sysconfig.get_path("scripts"), "tksg")),)
-POLL, MEMORY_POLL = 0.01, 0.1  # seconds
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(Watched):
     studies: int
     reported: int
-    first_seconds: float  # until the first line of reports.jsonl
-    seconds: float
-    peak_bytes: int  # resident memory, summed over the process tree: a shared library counts in each process
 
 
 def lay_out(examples: Sequence[Example], count: int, folder: Path) -> Path:
@@ -54,29 +45,12 @@ def lay_out(examples: Sequence[Example], count: int, folder: Path) -> Path:
 
 def measure(manifest: Path, out: Path, options: Sequence[str], command: Sequence[str] = TKSG) -> Measurement:
     arguments = ["report", str(manifest.parent), "--manifest", str(manifest), "--out", str(out), *options]
-    journal, first, peak, sampled = out / REPORTS, None, 0, 0.0
-    start = time.perf_counter()
-    with subprocess.Popen([*command, *arguments], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            now = time.perf_counter() - start
-            if first is None and journal.exists() and journal.stat().st_size:
-                first = now
-            if now - sampled > MEMORY_POLL:
-                peak, sampled = max(peak, _resident(process.pid)), now
-            time.sleep(POLL)
-    seconds = time.perf_counter() - start
-    if process.returncode not in (0, 1) or not journal.exists():
-        raise TksgError(f"tksg report ended with status {process.returncode}, so there is nothing to measure.")
-    with journal.open("rb") as file:
+    found = watch([*command, *arguments], out)
+    if found.status not in (0, 1) or not (out / REPORTS).exists():
+        raise TksgError(f"tksg report ended with status {found.status}, so there is nothing to measure.")
+    with (out / REPORTS).open("rb") as file:
         statuses = [Record.from_json(line).status for line in file]
-    return Measurement(len(statuses), statuses.count("reported"), first or seconds, seconds, peak)
-
-
-def _resident(pid: int) -> int:
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        return sum(member.memory_info().rss for member in (process, *process.children(recursive=True)))
-    return 0
+    return Measurement(**vars(found), studies=len(statuses), reported=statuses.count("reported"))
 
 
 def main(

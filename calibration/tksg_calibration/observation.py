@@ -9,7 +9,6 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto
 
-from tksg.backends import Graph
 from tksg.backends.cpu import CpuBackend, Session
 from tksg.backends.graphs import bind, linear_layers
 from tksg.bundle import Arrays, Bundle
@@ -25,7 +24,6 @@ MOST_ROWS = 256  # of one call that enter the products; an early stage has thous
 class Inputs:
     """Running statistics of one layer's input rows."""
 
-    graph: Graph
     producer: NodeProto | None  # the node that feeds this layer and nothing else
     low: Floats
     high: Floats
@@ -53,9 +51,9 @@ class Inputs:
 
 
 class ObservedSession(Session):
-    def __init__(self, bundle: Bundle, graph: Graph, seen: dict[str, Inputs]) -> None:
+    def __init__(self, bundle: Bundle, graph: str, seen: dict[str, Inputs]) -> None:
         plain = onnx.load(bundle.path(f"{graph}.onnx")).graph
-        self.graph, self.seen = graph, seen
+        self.seen = seen
         self.sources = {weight: node.input[0] for weight, node in linear_layers(plain).items()}
         uses = [value for node in plain.node if node.op_type != "Shape" for value in node.input]
         uses += [value.name for value in plain.output]
@@ -75,7 +73,7 @@ class ObservedSession(Session):
             if weight not in self.seen:
                 low, high, total = (np.full(width, start, np.float32) for start in (np.inf, -np.inf, 0))
                 products = np.zeros((width, width), np.float32)
-                self.seen[weight] = Inputs(self.graph, self.producers.get(source), low, high, total, products)
+                self.seen[weight] = Inputs(self.producers.get(source), low, high, total, products)
             self.seen[weight].add(values[source].reshape(-1, width))
         return [values[name] for name in self.results]
 
@@ -86,12 +84,14 @@ class Observer(CpuBackend):
         super().__init__(bundle)
         self.lanes = 1
 
-    def session(self, bundle: Bundle, graph: Graph) -> Session:
+    def session(self, bundle: Bundle, graph: str) -> Session:
         return ObservedSession(bundle, graph, self.seen)
 
 
 def observe(bundle: Bundle, studies: Sequence[Example], advance: Advance) -> dict[str, Inputs]:
     """By the name of each layer's weight."""
     observer = Observer(bundle)
-    outcomes(Inference(bundle, observer), studies, advance)
+    inference = Inference(bundle, observer)
+    inference.phrases = None  # so that the losing beams are seen too
+    outcomes(inference, studies, advance)
     return observer.seen

@@ -27,12 +27,9 @@ def doctor(
         if not as_json:
             typer.echo(printable(line))
 
-    machine = describe_machine()
+    machine = describe_machine(bundle := Bundle.open(model))
     for name, value in machine.items():
         say(f"{name:20} {value}")
-    bundle = Bundle.open(model)
-    machine["bundle"] = f"{bundle.name} {bundle.hash}, {bundle.manifest.precision}"
-    say(f"{'bundle':20} {machine['bundle']}")
     say("")
     trials = []
     for name in backend_names():

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tksg.errors import TksgError, printable
+from tksg_cli.bench import bench
 from tksg_cli.bundles import calibrate, export, quantize
 from tksg_cli.chain import chain, lora
 from tksg_cli.compile import compile_engines
@@ -41,6 +42,7 @@ app.command()(calibrate)
 app.add_typer(index, name="index")
 app.command("compile")(compile_engines)
 app.command()(doctor)
+app.command()(bench)
 app.command()(pack)
 
 

@@ -23,7 +23,14 @@ ModelOption = Annotated[
     Path | None, typer.Option(metavar="BUNDLE", help="A bundle's folder.", show_default="the starter bundle")
 ]
 BackendOption = Annotated[
-    Literal["auto", "cpu", "cuda", "tensorrt", "tensorrt-int8", "torch"], typer.Option(help="What runs the model.")
+    Literal["auto", "cpu", "cpu-float32", "cuda", "tensorrt", "tensorrt-int8", "torch"],
+    typer.Option(help="What runs the model."),
+]
+GroupOption = Annotated[
+    Literal["file", "folder"], typer.Option(help="What forms a study, for images with no DICOM study UID.")
+]
+ManifestOption = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="A table of the images to read: columns study and image.")
 ]
 
 
@@ -33,12 +40,8 @@ def report(
         list[Path] | None, typer.Argument(metavar="PATH...", help="Files or folders: DICOM, PNG, JPEG, TIFF, BMP.")
     ] = None,
     model: ModelOption = None,
-    group: Annotated[
-        Literal["file", "folder"], typer.Option(help="What forms a study, for images with no DICOM study UID.")
-    ] = "file",
-    manifest: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="A table of the images to read: columns study and image.")
-    ] = None,
+    group: GroupOption = "file",
+    manifest: ManifestOption = None,
     formats: Annotated[
         list[str] | None,
         typer.Option(

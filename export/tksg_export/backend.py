@@ -169,7 +169,8 @@ class TorchBackend(BucketBackend):
         compiled = on_card if compiled is None else compiled
         self.compiled = {graph: torch.compile(stage) for graph, stage in self.stages.items()} if compiled else {}
         where = torch.cuda.get_device_name() if on_card else "the CPU, for want of an NVIDIA card"
-        self.device = f"PyTorch {torch.__version__} on {where}, {'float16' if self.half else 'float32'}"
+        self.precision = "float16" if self.half else "float32"
+        self.device = f"PyTorch {torch.__version__} on {where}, {self.precision}"
 
     def run(self, graph: Graph, inputs: Tensors) -> Tensors:
         if graph in self.compiled:

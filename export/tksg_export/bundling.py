@@ -78,5 +78,5 @@ def write_bundle(
         files |= index_files(embeddings, [s.id for s in indexed], [s.patient for s in indexed], run.salt)
     for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
         files[name] = graph
-        advance(done, 4)
+        advance(done, 5)
     return Bundle.write(folder, manifest, files)

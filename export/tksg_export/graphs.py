@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from onnxscript import opset18 as op
 
 from tksg.search import SearchConfig, start_state
 from tksg_train.model import Tksg
-from tksg_train.stages import Encode, Guide, Stage, Step, Tensors
+from tksg_train.stages import Encode, Guide, Score, Stage, Step, Tensors
 
 OPSET, IR_VERSION = 24, 11  # TensorScatter needs opset 24; ONNX Runtime takes IR 13 at most
-ROWS = 2  # torch.export would fix an axis of length 1
+ROWS, NODES = 2, 5  # torch.export would fix an axis of length 1
 
 
 def _linear(x: Any, weight: Any, bias: Any = None) -> Any:
@@ -34,10 +34,9 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
 TRANSLATIONS: dict[Any, Any] = {torch.ops.aten.linear.default: _linear, torch.ops.aten.floor_divide.default: _quotient}
 
 
-def export_stage(stage: Stage, inputs: Tensors, growing: bool = False) -> bytes:
-    """The first axis of every input is free and, if `growing`, so is the cache's length."""
-    free = torch.export.Dim.DYNAMIC
-    shapes = {name: {0: free} | ({2: free} if growing and name.startswith("cache_") else {}) for name in inputs}
+def export_stage(stage: Stage, inputs: Tensors, free: Mapping[str, Sequence[int]] = {}) -> bytes:
+    """The first axis of every input is free, and so are those that `free` gives."""
+    shapes = {name: dict.fromkeys((0, *free.get(name, ())), torch.export.Dim.DYNAMIC) for name in inputs}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -63,7 +62,7 @@ def export_stage(stage: Stage, inputs: Tensors, growing: bool = False) -> bytes:
     onnxscript.optimizer.optimize(model)
     for value in (*model.graph.inputs[: len(inputs)], *model.graph.outputs):
         assert value.shape
-        later = "cached" if value.is_graph_input() else "next_cached"
+        later = "length" if value.is_graph_input() else "next_length"
         value.shape = ir.Shape(["rows", *(d if isinstance(d, int) else later for d in value.shape[1:])])
     ClearMetadataAndDocStringPass()(model)  # stack traces, with the paths of the exporting machine
     model.ir_version = IR_VERSION
@@ -76,7 +75,7 @@ def export_stage(stage: Stage, inputs: Tensors, growing: bool = False) -> bytes:
 
 @torch.no_grad()
 def export_graphs(model: Tksg, search: SearchConfig) -> Iterator[tuple[str, bytes]]:
-    """File names and contents. `step` has a growing cache, for the CPU; `step-fixed` is for a GPU."""
+    """File names and contents. `step`, whose cache grows, and `score` are for the CPU; `step-fixed` is for a GPU."""
     pixels = {"pixels": torch.zeros(ROWS, model.trunk.side, model.trunk.side)}
     yield "encode.onnx", export_stage(Encode(model), pixels)
     encoded = Encode(model)(pixels)
@@ -90,4 +89,9 @@ def export_graphs(model: Tksg, search: SearchConfig) -> Iterator[tuple[str, byte
     cache = fixed.empty_cache(ROWS)
     yield "step-fixed.onnx", export_stage(fixed, {**state, **cache})
     begun = {name: rows[:, :, : 2 * search.beams].contiguous() for name, rows in cache.items()}
-    yield "step.onnx", export_stage(Step(model, search), state | begun, growing=True)
+    yield "step.onnx", export_stage(Step(model, search), state | begun, dict.fromkeys(begun, (2,)))
+
+    tree = {name: torch.zeros(ROWS, NODES, dtype=torch.int32) for name in ("tokens", "depths", "due")}
+    tree["visible"] = torch.ones(ROWS, NODES, NODES, dtype=torch.bool)
+    free = dict.fromkeys(tree, (1,)) | {"visible": (1, 2)}
+    yield "score.onnx", export_stage(Score(model), guidance | tree | {"allowed": state["allowed"]}, free)

@@ -29,7 +29,7 @@ SAME_TOKENS, MAX_DRIFT, RECALL = 0.99, 1e-3, 0.99
 @dataclass(frozen=True)
 class Parity:
     studies: int
-    same_tokens: float  # the share of studies, at the worst batch size
+    same_tokens: float  # the share of studies, at the worst batch size, with or without the phrase table
     drift: float  # the largest difference of a probability, or of a query
     recall: float  # of the index against brute force
 
@@ -75,7 +75,8 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
         advance(len(texts), len(studies))
 
     shares = []
-    for backend.study_rows in BATCH_SIZES:
+    passes = [*((rows, None) for rows in BATCH_SIZES), (1, inference.phrases)]
+    for backend.study_rows, inference.phrases in passes:
         answers = inference.answer(requests)
         shares.append(np.mean([answer.hypothesis.tokens == text for answer, text in zip(answers, texts, strict=True)]))
         found = sigmoid(np.stack([answer.evidence.mean(0) for answer in answers]))

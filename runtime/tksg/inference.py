@@ -9,12 +9,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tksg.backends import Backend, OutOfMemoryError
+from tksg.backends import Backend, OutOfMemoryError, Workspace
 from tksg.bundle import Bundle
 from tksg.drafts import Finding, Similar
 from tksg.index import ReportIndex
 from tksg.language.plan import plan
 from tksg.language.tokenizer import Vocabulary
+from tksg.phrases import PhraseTable
 from tksg.pixels import Floats, prepare
 from tksg.search import Hypothesis, allowed_words, beam_search
 
@@ -69,6 +70,7 @@ class Inference:
         self.vocabulary = Vocabulary(self.manifest.vocabulary)
         self.allowed = allowed_words(self.vocabulary, self.manifest.search)
         self.index = ReportIndex(bundle) if self.manifest.has_keywords else None
+        self.phrases: PhraseTable | None = PhraseTable(self.manifest.search)
         self._lanes = ThreadPoolExecutor(backend.lanes, "tksg-lane")
         self._host = ThreadPoolExecutor(1, "tksg-host")
 
@@ -146,5 +148,9 @@ class Inference:
             for request, patches in zip(requests, evidence, strict=True)
         ]
         plans = [self.plan(found) if r.plan is None else r.plan for r, found in zip(requests, findings, strict=True)]
-        hypotheses = beam_search(space, manifest.search, batch.allowed, plans)
-        return list(map(Answer, evidence, findings, keywords, batch.similar, hypotheses))
+        return list(map(Answer, evidence, findings, keywords, batch.similar, self._search(space, batch.allowed, plans)))
+
+    def _search(self, space: Workspace, allowed: NDArray[np.bool_], plans: Sequence[Sequence[int]]) -> list[Hypothesis]:
+        if self.phrases and space.scores_trees:
+            return self.phrases.search(space, allowed, plans)
+        return beam_search(space, self.manifest.search, allowed, plans)

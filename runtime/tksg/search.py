@@ -1,7 +1,7 @@
 """The host side of beam search. The step graph does all the choosing; this loop starts it and collects the results."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,15 @@ class SearchConfig:
     plan_length: int = 48
     length_penalty: float = 1.0  # a finished text scores its log-probability / length ** length_penalty
     comparisons: bool = False  # whether the raw text may use words of comparison, as in the papers
+
+    def __post_init__(self) -> None:
+        if self.length_penalty < 0:
+            raise ValueError("length_penalty must be 0 or more")
+
+    @property
+    def largest_divisor(self) -> float:
+        """No text that begins with a beam can score more than the beam's log-probability over this."""
+        return float(self.max_tokens**self.length_penalty)
 
 
 @dataclass(frozen=True)
@@ -81,9 +90,16 @@ def start_state(
 
 
 def beam_search(
-    space: Workspace, config: SearchConfig, allowed: NDArray[np.bool_], plans: Sequence[Sequence[int]] | None = None
+    space: Workspace,
+    config: SearchConfig,
+    allowed: NDArray[np.bool_],
+    plans: Sequence[Sequence[int]] | None = None,
+    watch: Callable[[Sequence[int]], None] = lambda studies: None,
 ) -> list[Hypothesis]:
-    """The best text of each study whose guidance is in `space`. `allowed` is (studies, words)."""
+    """The best text of each study whose guidance is in `space`. `allowed` is (studies, words).
+
+    `watch` is told after each run of steps which study each row holds.
+    """
     for name, array in start_state(config, allowed, plans).items():
         space.put(name, array)
     space.clear_cache()
@@ -92,6 +108,7 @@ def beam_search(
     for position in range(0, config.max_tokens, space.stride):
         steps = min(space.stride, config.max_tokens - position)
         space.run("step", steps)
+        watch(studies.tolist())
         done = space.get("done") | (position + steps == config.max_tokens)
         last = bool(done.all())
         if last or (space.shrinks and done.any()):

@@ -6,8 +6,9 @@ from tksg.backends import Backend, Workspace
 from tksg.bundle import SELF_TEST, Arrays, Bundle, Manifest
 from tksg.errors import TksgError
 from tksg.language.tokenizer import Vocabulary
+from tksg.phrases import Tree
 from tksg.pixels import Floats, prepare
-from tksg.search import allowed_words, start_state
+from tksg.search import DEAD, allowed_words, start_state
 
 STEPS = 8
 TOLERANCE = {"float16": 0.03, "int8": 0.25}  # of the relative error; a broken kernel or a blank output gives about 1
@@ -45,19 +46,28 @@ def answers(space: Workspace, manifest: Manifest, known: Arrays | None = None) -
     for name, array in start_state(manifest.search, allowed[None]).items():
         space.put(name, array)
     space.clear_cache()
-    space.run("step", min(STEPS, manifest.search.max_tokens))
+    space.run("step", min(STEPS, manifest.search.max_tokens - 1))
     return found | {"scores": space.get("scores")}
+
+
+def _rescored(space: Workspace) -> float:
+    """The relative error of the graph `score` on the best beam that `answers` has left."""
+    words, scores, cursor = (space.get(name)[0, :1] for name in ("words", "scores", "cursor"))
+    tree = Tree.of([(words, scores, cursor)] * int(space.get("position")[0]), (), DEAD)
+    return float(abs(tree.score(space, 0, space.get("allowed")[0])[0][-1] - scores[0]) / max(-scores[0], 1))
 
 
 def self_test(bundle: Bundle, backend: Backend) -> dict[str, float]:
     """Each graph's relative error. Raises TksgError if one is too large."""
     known = bundle.arrays(SELF_TEST)
-    found = answers(backend.workspace(1), bundle.manifest, known)
+    found = answers(space := backend.workspace(1), bundle.manifest, known)
     errors = {
         graph: float(np.linalg.norm(found[name] - known[name]) / np.linalg.norm(known[name]))
         for graph, name in (("encode", "features"), ("tower", "query"), ("guide", "evidence"), ("step", "scores"))
         if name in known
     }
+    if space.scores_trees:
+        errors["score"] = _rescored(space)
     for graph, error in errors.items():
         if not error <= TOLERANCE[bundle.manifest.precision]:
             raise TksgError(

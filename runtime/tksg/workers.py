@@ -39,7 +39,7 @@ class Workers:
     """A pool that replaces a process when it is lost. Processes end with the pool, or with this process."""
 
     def __init__(self, count: int | None = None, timeout: float = TIMEOUT) -> None:
-        self.count = count or min(_cores(), MAX_WORKERS)
+        self.count = count or min(usable_cores(), MAX_WORKERS)
         workers = [_Worker(timeout) for _ in range(self.count)]
         self._idle = queue.LifoQueue[_Worker]()  # the last one used has its decoders loaded
         for worker in workers:
@@ -120,7 +120,7 @@ class _Worker:
                 pipe.close()
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

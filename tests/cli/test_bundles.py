@@ -71,7 +71,7 @@ def test_a_damaged_or_newer_bundle_is_refused_by_name(name, change, cause, tiny_
 def test_doctor_tests_each_back_end(tiny_bundle):
     found = json.loads(tksg("doctor", "--json", "--model", tiny_bundle.folder).stdout)
     trials = {trial["name"]: trial for trial in found["backends"]}
-    assert set(trials) == {"cpu", "cuda", "tensorrt", "tensorrt-int8", "torch"}
+    assert set(trials) == {"cpu", "cpu-float32", "cuda", "tensorrt", "tensorrt-int8", "torch"}
     assert all(trials[name]["milliseconds"] > 0 and not trials[name]["problem"] for name in ("cpu", "torch"))
     assert "onnx" in found["machine"]
 

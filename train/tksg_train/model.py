@@ -137,10 +137,17 @@ class Tksg(nn.Module):
 
     def guide(self, features: Tensor, retrieved: Tensor | None) -> Guidance:
         """From the trunk's features (studies, patches, features) and the retrieved reports' mean embedding."""
+        evidence, concept_logits, keywords, topic, seen = self.see(features, retrieved)
+        return Guidance(evidence, concept_logits, keywords, topic, self.generator.memorise(seen))
+
+    def see(
+        self, features: Tensor, retrieved: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor, Tensor]:
+        """As `guide`, with [X; E] itself in the last place."""
         x = self.project(self.standardise(features))  # equation 3
         evidence, topic = self.topics(x) if self.topics else (None, torch.zeros_like(x[:, :1]))
         seen, concept_logits, keywords = self.encoder(x), None, None
         if self.keywords:
             concept_logits, keywords, e = self.keywords(x, retrieved)
             seen = torch.cat([seen, e], 1)
-        return Guidance(evidence, concept_logits, keywords, topic, self.generator.memorise(seen))
+        return evidence, concept_logits, keywords, topic, seen

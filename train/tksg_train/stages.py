@@ -1,4 +1,4 @@
-"""The three stages that serving runs, as modules on named tensors. Exporting them gives the bundle's graphs.
+"""The stages that serving runs, as modules on named tensors. Exporting them gives the bundle's graphs.
 
 A variant with no keywords has no `query`, `retrieved` or `keywords`, and one with no topics has no `evidence`.
 """
@@ -28,6 +28,10 @@ class Stage(nn.Module):
     def __init__(self, model: Tksg) -> None:
         super().__init__()
         self.model = model
+
+    def memory(self, inputs: Tensors) -> list[KeysValues]:
+        names = (layer_names("memory", depth) for depth in range(self.model.config.layers))
+        return [(inputs[keys], inputs[values]) for keys, values in names]
 
 
 class Encode(Stage):
@@ -94,10 +98,8 @@ class Step(Stage):
         visible = (state["ancestry"][..., None] == torch.arange(beams, device=position.device).int()).flatten(2)
         if not self.fixed:
             visible = visible[:, :, : state["cache_keys_0"].shape[2] + beams]
-        names = (layer_names("memory", depth) for depth in range(self.model.config.layers))
-        memory = [(state[keys], state[values]) for keys, values in names]
         logits = self.model.generator(
-            self.last_words(state), position[:, None], state["topic"], memory, visible[:, None], extend
+            self.last_words(state), position[:, None], state["topic"], self.memory(state), visible[:, None], extend
         )
         return logits, cache
 
@@ -108,17 +110,10 @@ class Step(Stage):
 
     def choose(self, state: Tensors, logits: Tensor) -> dict[str, Tensor]:
         beams, size = self.config.beams, logits.shape[2]
-        vocabulary = torch.arange(size, device=logits.device).int()
         length = state["position"][:, None] + 1
-
-        # The plan: a word is forced at no cost; otherwise any allowed word may follow.
         due = state["plan"].gather(1, state["cursor"].long())  # (studies, beams)
-        forced = due > SENTENCE
-        gains = logits.float().log_softmax(2)
-        may_end = (due == PAD) & (self.last_words(state) == STOP)
-        endings = torch.where(may_end, state["scores"] + gains[:, :, END], DEAD)
-        gains = torch.where((state["allowed"] & (vocabulary != END))[:, None], gains, DEAD)
-        gains = torch.where(forced[..., None], torch.where(vocabulary == due[..., None], 0.0, DEAD), gains)
+        gains, endings = follow_plan(logits, self.last_words(state), due, state["allowed"])
+        endings = state["scores"] + endings
         scores, choice = (state["scores"][..., None] + gains).flatten(1).topk(beams)
         parent = choice // size
         word = (choice - parent * size).int()
@@ -135,6 +130,10 @@ class Step(Stage):
         own = torch.arange(beams, device=logits.device).int()[:, None]
         due = due.gather(1, parent)
         advance = (due > SENTENCE) | ((due == SENTENCE) & (word == STOP))
+        # A study is done when `beams` texts have ended and no live beam scores better than the worst of them. To stop
+        # as soon as no live beam can beat the best of them gives the same text.
+        outdone = finished[:, -1:] >= scores[:, :1] / divisor
+        hopeless = finished[:, :1] >= scores[:, :1] / self.config.largest_divisor
         return {
             "position": length[:, 0],
             "words": torch.where(new, word[..., None], select(state["words"], parent)),
@@ -143,9 +142,31 @@ class Step(Stage):
             "cursor": state["cursor"].gather(1, parent) + advance.int(),
             "finished": finished,
             "best": best,
-            # A study is done when `beams` texts have ended and no live beam scores better than the worst of them.
-            "done": state["done"] | (finished[:, -1:] >= scores[:, :1] / divisor)[:, 0],
+            "done": state["done"] | (outdone | hopeless)[:, 0],
         }
+
+
+class Score(Stage):
+    """A whole tree of words in one pass. `tksg.phrases.Tree` gives the inputs, each (studies, nodes, ...)."""
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        tokens, visible = inputs["tokens"], inputs["visible"][:, None]
+        logits = self.model.generator(tokens, inputs["depths"], inputs["topic"], self.memory(inputs), visible)
+        gains, endings = follow_plan(logits, tokens, inputs["due"], inputs["allowed"])
+        return {"gains": gains, "endings": endings}
+
+
+def follow_plan(logits: Tensor, last: Tensor, due: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+    """What each next word adds to a beam's score (studies, beams, words), and what ending adds (studies, beams).
+
+    A word of the plan is forced at no cost; otherwise any allowed word may follow.
+    """
+    vocabulary = torch.arange(logits.shape[2], device=logits.device).int()
+    gains = logits.float().log_softmax(2)
+    endings = torch.where((due == PAD) & (last == STOP), gains[:, :, END], DEAD)
+    gains = torch.where((allowed & (vocabulary != END))[:, None], gains, DEAD)
+    forced = torch.where(vocabulary == due[..., None], 0.0, DEAD)
+    return torch.where((due > SENTENCE)[..., None], forced, gains), endings
 
 
 def select(rows: Tensor, beams: Tensor) -> Tensor:

@@ -21,6 +21,11 @@ class SwinConfig:
     depths: tuple[int, ...] = (2, 2, 6, 2)
     heads: tuple[int, ...] = (3, 6, 12, 24)
     window: int = 7
+    kept: tuple[tuple[int, int], ...] = ()  # in a pruned trunk, each block's heads and feed-forward neurons
+
+    def block(self, level: int, depth: int) -> tuple[int, int]:
+        whole = self.heads[level], 4 * (self.width << level)
+        return self.kept[sum(self.depths[:level]) + depth] if self.kept else whole
 
     @property
     def features(self) -> int:
@@ -55,11 +60,11 @@ class WindowAttention(nn.Module):
     offsets: Tensor
     regions: Tensor | None
 
-    def __init__(self, width: int, heads: int, window: int, regions: Tensor | None) -> None:
+    def __init__(self, width: int, heads: int, head_width: int, window: int, regions: Tensor | None) -> None:
         super().__init__()
         self.heads, self.area = heads, window * window
-        self.qkv = nn.Linear(width, 3 * width)
-        self.proj = nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * heads * head_width)
+        self.proj = nn.Linear(heads * head_width, width)
         self.relative_position_bias_table = nn.Parameter(torch.zeros((2 * window - 1) ** 2, heads))
         place = raster(2 * window - 1)[:window, :window].flatten()
         self.register_buffer("offsets", (place[:, None] - place + place[-1]).flatten(), persistent=False)
@@ -70,20 +75,20 @@ class WindowAttention(nn.Module):
         if self.regions is not None:  # a shifted window may hold tokens from opposite edges, which must not meet
             bias = torch.where(self.regions[:, None, :, None] == self.regions[:, None, None, :], bias, bias - 100)
             bias = bias.repeat(x.shape[0], 1, 1, 1)
-        q, k, v = self.qkv(x).view(-1, self.area, 3 * x.shape[2]).chunk(3, 2)  # each (windows, area, width)
+        q, k, v = self.qkv(x).view(-1, self.area, self.qkv.out_features).chunk(3, 2)  # each (windows, area, width)
         if torch.onnx.is_in_onnx_export():  # ONNX's operator splits the heads itself, which saves two copies
             y = torch.onnx.ops.attention(q, k, v, bias, q_num_heads=self.heads, kv_num_heads=self.heads)[0]
         else:
             q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
             y = scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
-        return cast(Tensor, self.proj(y.reshape(x.shape)))
+        return cast(Tensor, self.proj(y.reshape(-1, x.shape[1], self.proj.in_features)))
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, neurons: int) -> None:
         super().__init__()
-        self.fc1 = nn.Linear(width, 4 * width)
-        self.fc2 = nn.Linear(4 * width, width)
+        self.fc1 = nn.Linear(width, neurons)
+        self.fc2 = nn.Linear(neurons, width)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.fc2(gelu(self.fc1(x)))
@@ -91,17 +96,18 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, side: int, window: int, shift: int, order: Tensor) -> None:
+    def __init__(self, config: SwinConfig, level: int, depth: int, side: int, order: Tensor) -> None:
         super().__init__()
+        width, window, (heads, neurons) = config.width << level, config.window, config.block(level, depth)
+        shift = window // 2 if depth % 2 and side > window else 0
         self.order = tiles(raster(side).roll((-shift, -shift), (0, 1)), window)
         wrapped = (torch.arange(side) >= side - shift).int()
         self.reorder = Reorder(order, self.order)
         self.norm1 = nn.LayerNorm(width)
-        self.attn = WindowAttention(
-            width, heads, window, tiles(2 * wrapped[:, None] + wrapped, window) if shift else None
-        )
+        regions = tiles(2 * wrapped[:, None] + wrapped, window) if shift else None
+        self.attn = WindowAttention(width, heads, width // config.heads[level], window, regions)
         self.norm2 = nn.LayerNorm(width)
-        self.mlp = FeedForward(width)
+        self.mlp = FeedForward(width, neurons)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.reorder(x)
@@ -133,8 +139,7 @@ class Stage(nn.Module):
             order = self.downsample.order
         self.blocks = nn.Sequential()
         for depth in range(config.depths[level]):
-            shift = config.window // 2 if depth % 2 and side > config.window else 0
-            block = Block(width, config.heads[level], side, config.window, shift, order)
+            block = Block(config, level, depth, side, order)
             self.blocks.append(block)
             order = block.order
         self.order = order

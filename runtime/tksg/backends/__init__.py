@@ -1,7 +1,7 @@
 """What a back end is: it holds named buffers and runs the bundle's graphs on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -25,6 +25,7 @@ class Workspace(ABC):
 
     stride = 1  # search steps between two looks at the `done` flags
     shrinks = False  # whether finished studies can leave the batch, through `keep`
+    scores_trees = False  # whether it has `score`. On a card, a step is too cheap to be worth avoiding
 
     @abstractmethod
     def put(self, name: str, array: NDArray[Any]) -> None: ...
@@ -45,11 +46,16 @@ class Workspace(ABC):
         """Drop all other rows. Called only where `shrinks` is set."""
         raise NotImplementedError
 
+    def score(self, row: int, tree: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        """The outputs of the graph `score` for one study's guidance. No array has an axis of rows."""
+        raise NotImplementedError
+
 
 class Backend(ABC):
     """Registered under the entry-point group `tksg.backends`. One that cannot run raises TksgError with the cure."""
 
     device: str  # what runs the graphs, in words
+    precision: str  # of the linear layers
     remarks: Collection[str] = ()  # what makes it slower than it should be, in sentences
     lanes = 1  # how many workspaces may be in use at once, each on its own thread
     batches = 1  # for each lane in one call; with several, the host prepares the next while the device runs one

@@ -69,6 +69,7 @@ class PaddedWorkspace(Workspace):
 class BucketBackend(Backend):
     image_rows = study_rows = SIZES[-1]
     batches = 4
+    precision = "float16"
     sizes: tuple[int, ...] = SIZES
 
     def __init__(self, bundle: Bundle) -> None:

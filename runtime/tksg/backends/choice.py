@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from tksg.backends import Backend
 from tksg.backends.cards import card_on_bus, find_cards
-from tksg.backends.registry import backend_names, load_backend
+from tksg.backends.registry import backend_names, load_backend, require_backend
 from tksg.bundle import Bundle
 from tksg.errors import TksgError
 
-ONLY_BY_NAME = {"tensorrt-int8"}  # it gives up some accuracy, which is the user's to decide
+ONLY_BY_NAME = {"tensorrt-int8", "cpu-float32"}  # one gives up some accuracy and the other speed: the user's choice
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ def choose_backend(bundle: Bundle, wanted: str) -> Choice:
             else "No NVIDIA card was found."
         )
         return _take(bundle, "cpu", why)
-    if wanted not in backend_names():
-        raise TksgError(f"{wanted!r} is not a back end. Choose from auto, {', '.join(backend_names())}.")
+    require_backend(wanted, "auto")
     unused = wanted == "cpu" and card_on_bus()
     return _take(bundle, wanted, "This machine's NVIDIA card is not used. --backend auto would try it." * unused)
 

@@ -1,6 +1,5 @@
 """ONNX Runtime on the CPU. Each core takes whole images or studies, which beats sharing every small operator."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -12,8 +11,9 @@ from tksg.backends import NEXT, Backend, Graph, Workspace
 from tksg.backends.cache import compiled
 from tksg.backends.onnx_runtime import ort
 from tksg.bundle import WEIGHTS, Arrays, Bundle
+from tksg.workers import usable_cores
 
-FORM = 1  # raise it when cpu_graphs.py would write other graphs
+FORM = 2  # raise it when cpu_graphs.py would write other graphs
 MAX_LANES = 8  # each holds about 50 MiB of activations
 
 
@@ -34,9 +34,9 @@ class Session:
 
 
 class CpuWorkspace(Workspace):
-    shrinks = True
+    shrinks = scores_trees = True
 
-    def __init__(self, sessions: Mapping[Graph, Session], rows: int) -> None:
+    def __init__(self, sessions: Mapping[str, Session], rows: int) -> None:
         self.sessions, self.rows = sessions, rows
         self.buffers: Arrays = {}
 
@@ -62,29 +62,42 @@ class CpuWorkspace(Workspace):
                 self.buffers[name] = np.zeros((self.rows, shape[1], 0, shape[3]), np.float32)
 
     def keep(self, rows: NDArray[np.intp]) -> None:
-        self.buffers = {name: self.buffers[name][rows] for name in self.sessions["step"].inputs}
-        self.rows = len(rows)
+        if len(rows) < self.rows:
+            self.buffers = {n: buffer[rows] for n, buffer in self.buffers.items() if n in self.sessions["step"].inputs}
+            self.rows = len(rows)
+
+    def score(self, row: int, tree: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        session = self.sessions["score"]
+        inputs = {name: (tree[name] if name in tree else self.buffers[name][row])[None] for name in session.inputs}
+        return [result[0] for result in session.run(inputs)]
 
 
 class CpuBackend(Backend):
     image_rows, study_rows = 1, 8
+    precision = "int8"  # where the bundle has it
 
     def __init__(self, bundle: Bundle) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.lanes = min(cores, MAX_LANES)
-        precision = "int8" if bundle.manifest.precision == "int8" else "float32"
-        self.device = f"ONNX Runtime {ort.__version__}, {precision}, {self.lanes} of {cores} cores"
-        self.sessions = {graph: self.session(bundle, graph) for graph in get_args(Graph)}
+        self.lanes = min(usable_cores(), MAX_LANES)
+        if bundle.manifest.precision != "int8":
+            self.precision = "float32"
+        self.device = f"ONNX Runtime {ort.__version__}, {self.precision}, {self.lanes} of {usable_cores()} cores"
+        self.sessions = {graph: self.session(bundle, graph) for graph in (*get_args(Graph), "score")}
 
-    def session(self, bundle: Bundle, graph: Graph) -> Session:
+    def session(self, bundle: Bundle, graph: str) -> Session:
         def build(path: Path) -> None:
             from tksg.backends.cpu_graphs import write_graph  # a warm start never imports onnx
 
-            write_graph(bundle, graph, path)
+            write_graph(bundle, graph, path, self.precision == "int8")
 
-        key = (FORM, bundle.manifest.files[WEIGHTS], bundle.manifest.files[f"{graph}.onnx"])
+        key = (FORM, self.precision, bundle.manifest.files[WEIGHTS], bundle.manifest.files[f"{graph}.onnx"])
         with compiled(f"cpu-{graph}", key, build) as path:
             return Session(path)
 
     def workspace(self, rows: int) -> Workspace:
         return CpuWorkspace(self.sessions, rows)
+
+
+class CpuFloatBackend(CpuBackend):
+    """An int8 bundle's weights, with nothing rounded on the way."""
+
+    precision = "float32"

@@ -109,7 +109,7 @@ class CudaBackend(DeviceBackend):
             ort.preload_dlls()
         if "Failed to load" in said.getvalue():
             raise TksgError(f"A CUDA library is missing. {said.getvalue().splitlines()[0]}. {CURE}")
-        self.device = f"ONNX Runtime {ort.__version__} on {card.name}, float16"
+        self.device = f"ONNX Runtime {ort.__version__} on {card.name}, {self.precision}"
         self.hardware = CudaDevice()
         self.programs = {}
 

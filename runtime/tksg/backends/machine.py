@@ -10,9 +10,10 @@ from pathlib import Path
 
 from tksg.backends.cards import find_cards
 from tksg.backends.trial import Trial, library_versions
+from tksg.bundle import Bundle
 
 
-def describe_machine() -> dict[str, str]:
+def describe_machine(bundle: Bundle) -> dict[str, str]:
     facts = {"system": platform.platform(), "python": platform.python_version()}
     facts["processor"] = f"{_processor()}, {os.cpu_count()} threads"
     cards = find_cards()
@@ -22,16 +23,17 @@ def describe_machine() -> dict[str, str]:
         facts["driver"] = f"{_driver()}, for CUDA {'.'.join(map(str, cards.usable[0].cuda))}"
     for number, card in enumerate(cards.usable):
         facts[f"card {number}"] = f"{card.name}, sm{card.capability}, {card.memory} MiB"
-    return facts | library_versions()
+    return facts | library_versions() | {"bundle": f"{bundle.name} {bundle.hash}, {bundle.manifest.precision}"}
+
+
+def without_home(text: str) -> str:
+    """A library's error may give a path, and the home folder has its user's name."""
+    return text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
 
 
 def anonymous(trial: Trial) -> Trial:
-    """A library's error may give a path, and the home folder has its user's name."""
-
-    def cleaned(text: str) -> str:
-        return text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
-
-    return replace(trial, problem=trial.problem and cleaned(trial.problem), remarks=list(map(cleaned, trial.remarks)))
+    remarks = list(map(without_home, trial.remarks))
+    return replace(trial, problem=trial.problem and without_home(trial.problem), remarks=remarks)
 
 
 def _processor() -> str:

@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 
 from tksg.backends import Backend
 from tksg.bundle import Bundle
+from tksg.errors import TksgError
 from tksg.selftest import self_test
 
 GROUP = "tksg.backends"
@@ -11,6 +12,11 @@ GROUP = "tksg.backends"
 
 def backend_names() -> list[str]:
     return sorted(entry_points(group=GROUP).names)
+
+
+def require_backend(name: str, *others: str) -> None:
+    if name not in backend_names():
+        raise TksgError(f"{name!r} is not a back end. Choose from {', '.join([*others, *backend_names()])}.")
 
 
 def load_backend(bundle: Bundle, name: str) -> tuple[Backend, dict[str, float]]:

@@ -72,6 +72,7 @@ class StandInBackend(DeviceBackend):
 
     def __init__(self, bundle: Bundle, precision: Precision = "float16") -> None:
         super().__init__(bundle)
+        self.precision = precision
         self.device = f"a stand-in for a GPU: ONNX Runtime {ort.__version__} on the CPU, {precision}"
         self.hardware = HostMemory()
         self.programs = {graph: HostProgram(bundle, graph, precision) for graph in get_args(Graph)}

@@ -1,0 +1,1 @@
+"""tksg beside the stacks that could be put together from public parts."""
