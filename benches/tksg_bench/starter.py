@@ -16,7 +16,7 @@ def main(iu_xray: Path, nih: Path, work: Path) -> None:
     steps: dict[str, list[str | Path]] = {
         "run": ["train", *labelled, "--preset", "starter"],
         "float": ["export", work / "run", "--data", DATA, "--licence", LICENCE],
-        "int8": ["quantize", iu_xray, "--model", work / "float"],
+        "int8": ["quantize", iu_xray, "--model", work / "float", "--prune", "--with", nih],
         "starter": ["calibrate", *labelled, "--model", work / "int8", "--no-own-site"],
     }
     for name, arguments in steps.items():

@@ -84,7 +84,7 @@ class Observer(CpuBackend):
         super().__init__(bundle)
         self.lanes = 1
 
-    def session(self, bundle: Bundle, graph: str) -> Session:
+    def session(self, bundle: Bundle, graph: str, threads: int = 1) -> Session:
         return ObservedSession(bundle, graph, self.seen)
 
 

@@ -71,10 +71,16 @@ def quantise(
     val: Sequence[Example],
     task: Callable[[str], Advance],
     tell: Callable[[str], None] = lambda line: None,
+    pruned: Callable[[Bundle], Bundle] | None = None,
 ) -> Bundle:
-    """Scales come from the train studies, and the gate is judged on the val studies. Raises if it never passes."""
+    """Scales come from the train studies, and the gate is judged on the val studies. Raises if it never passes.
+
+    What `pruned` makes of the bundle is quantised in its place, and the gate judges both changes together.
+    """
     if bundle.manifest.precision == "int8":
         raise TksgError(f"{bundle.folder} is int8 already. Quantise the float bundle that `tksg export` wrote.")
+    exact = outcomes(Inference(bundle, CpuBackend(bundle)), val, task("Float model"))
+    bundle = pruned(bundle) if pruned else bundle
     sample = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:OBSERVED]]
     seen = {
         name: inputs for name, inputs in observe(bundle, sample, task("Ranges")).items() if not name.startswith(HEADS)
@@ -87,7 +93,6 @@ def quantise(
     variances = logit_variances(bundle.amend(folder, {WEIGHTS: save(stored)}), [study.images[0] for study in sample])
     work = {name: inputs.rows * stored[name].size for name, inputs in seen.items()}
 
-    exact = outcomes(Inference(bundle, CpuBackend(bundle)), val, task("Float model"))
     reports = [study.report for study in val], [study.report for study in train]
     for floats in (*(noisiest(variances, work, limit) for limit in NOISE_LIMITS), list(work)):
         dropped = {name + INPUT_RANGE for name in floats}
@@ -104,4 +109,5 @@ def quantise(
             tell(f"In TensorRT's form, {gate}. --backend tensorrt-int8 is {'' if gate.passed else 'not '}allowed.")
             scores |= {f"gpu_int8_{name}": value for name, value in asdict(gate).items()} | {INT8_GATE: gate.passed}
             return small.amend(folder, scores=bundle.manifest.scores | {k: float(v) for k, v in scores.items()})
-    raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. Use the float bundle.")
+    cure = "Leave out --prune." if pruned else "Use the float bundle."
+    raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. {cure}")

@@ -48,16 +48,26 @@ def quantize(
     dataset: DatasetArgument,
     model: Annotated[Path, typer.Option(metavar="BUNDLE", help="A float bundle.")],
     out: OutOption,
+    prune: Annotated[bool, typer.Option(help="Take out what the trunk can spare, and refit the chest check.")] = False,
+    more: Annotated[
+        list[Path] | None, typer.Option("--with", metavar="DATASET", help="More frontal films for --prune.")
+    ] = None,
 ) -> None:
     """Make an int8 bundle, if it passes the accuracy gate on the data set's val split."""
     with needs_extra("train"):
         from tksg.bundle import Bundle, staged
-        from tksg.datasets import read_splits
+        from tksg.datasets import read_dataset, read_splits
+        from tksg_calibration.pruning import pruned
         from tksg_calibration.quantisation import quantise
 
+    if more and not prune:
+        raise TksgError("--with gives films to --prune. Add that, or leave it out.")
     bundle, (train, val) = Bundle.open(model), read_splits(dataset)
+    others = [study for path in more or () for study in read_dataset(path, need_reports=False)]
     with staged(out) as folder, progress_bar() as bar:
-        quantise(bundle, folder, train, val, partial(task, bar), bar.console.print)
+        step, tell, between = partial(task, bar), bar.console.print, folder.with_name(f"{folder.name}.float")
+        cut = partial(pruned, folder=between, own=[*train, *val], others=others, task=step, tell=tell)
+        quantise(bundle, folder, train, val, step, tell, cut if prune else None)
     typer.echo(f"Wrote {out}.")
 
 

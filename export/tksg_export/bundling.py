@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,14 +48,10 @@ def write_bundle(
     """Of the run in `source`, whose train split `studies` are. The bundle has no calibration or chest check yet."""
     model = best_model(source)
     weights = stored_weights(model)
-    trunk = hashlib.sha256(save({name: values for name, values in weights.items() if name.startswith("trunk.")}))
-    sizes = asdict(run.config.model)
-    sizes["trunk"]["pretrained"] = Path(sizes["trunk"]["pretrained"]).name  # never a path of this machine
     manifest = Manifest(
         name=folder.name,
         precision="float16",
-        model=sizes,
-        trunk=trunk.hexdigest(),
+        **_identity(model, weights),
         preprocessing=Preprocessing(side=model.trunk.side),
         search=run.config.search,
         chain=run.config.chained,
@@ -64,11 +61,10 @@ def write_bundle(
         data=data,
         licence=licence,
     )
-    known = answers(EagerWorkspace(model, manifest.search), manifest)
     ids = np.array([hashed_id(run.salt, study.id) for study in studies], np.uint64)
     if run.start:
         ids = np.append(ids, load_file(source / ANCESTRY)["ids"])
-    files = {WEIGHTS: save(weights), SELF_TEST: save(known), TRAINED: save({"ids": np.unique(ids)})}
+    files = {TRAINED: save({"ids": np.unique(ids)})}
     if model.keywords:
         indexed, encode = [study for study in studies if study.report], Vocabulary(run.vocabulary).encode
         if model.retriever:
@@ -76,7 +72,28 @@ def write_bundle(
         else:
             embeddings = load_file(source / REPORTS)["embeddings"]
         files |= index_files(embeddings, [s.id for s in indexed], [s.patient for s in indexed], run.salt)
+    return Bundle.write(folder, manifest, files | _model_files(model, weights, manifest, advance))
+
+
+@torch.no_grad()
+def with_model(bundle: Bundle, folder: Path, model: Tksg, advance: Callable[[int, int], None]) -> Bundle:
+    """The float bundle with other weights and sizes. What was fitted on top of them is left as it is."""
+    weights = stored_weights(model)
+    return bundle.amend(folder, _model_files(model, weights, bundle.manifest, advance), **_identity(model, weights))
+
+
+def _identity(model: Tksg, weights: Arrays) -> dict[str, Any]:
+    trunk = hashlib.sha256(save({name: values for name, values in weights.items() if name.startswith("trunk.")}))
+    sizes = asdict(model.config)
+    sizes["trunk"]["pretrained"] = Path(sizes["trunk"]["pretrained"]).name  # never a path of this machine
+    return {"model": sizes, "trunk": trunk.hexdigest()}
+
+
+def _model_files(
+    model: Tksg, weights: Arrays, manifest: Manifest, advance: Callable[[int, int], None]
+) -> dict[str, bytes]:
+    files = {WEIGHTS: save(weights), SELF_TEST: save(answers(EagerWorkspace(model, manifest.search), manifest))}
     for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
         files[name] = graph
         advance(done, 5)
-    return Bundle.write(folder, manifest, files)
+    return files

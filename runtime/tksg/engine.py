@@ -45,7 +45,7 @@ class _Seen:
 
 
 class Engine:
-    """Takes one call at a time."""
+    """Threads may share it."""
 
     def __init__(self, bundle: Bundle, backend: str = "auto") -> None:
         choice = choose_backend(bundle, backend)

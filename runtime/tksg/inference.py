@@ -63,7 +63,7 @@ class _Batch:
 
 
 class Inference:
-    """Splits work over the back end's lanes. Takes one call at a time."""
+    """Splits work over the back end's lanes. Threads may share it, since only the lanes touch the back end."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self.manifest, self.backend = bundle.manifest, backend
@@ -92,16 +92,17 @@ class Inference:
         return plan(name for name, finding in findings.items() if finding.present) if self.manifest.chain else []
 
     def _spread(
-        self, ready: Callable[[Sequence[T]], P], stage: Callable[[P], list[R]], items: Sequence[T], limit: str
+        self, ready: Callable[[Sequence[T]], P], stage: Callable[[P, bool], list[R]], items: Sequence[T], limit: str
     ) -> list[R]:
         """`ready` is the host's part of a batch, and `stage` the back end's. On a GPU the first runs ahead.
 
+        `stage` is also told whether its batch is the only one.
         `limit` names the back end's largest batch, which is halved for good when its memory runs out.
         """
 
         def submit(batch: Sequence[T], ahead: bool) -> Future[list[R]]:
             inputs = self._host.submit(ready, batch).result if ahead else partial(ready, batch)
-            return self._lanes.submit(lambda: stage(inputs()))
+            return self._lanes.submit(lambda: stage(inputs(), len(batch) == len(items)))
 
         while True:
             rows = max(1, min(getattr(self.backend, limit), -(-len(items) // self.backend.lanes)))
@@ -110,13 +111,14 @@ class Inference:
             errors = [job.exception() for job in jobs]  # waits, so that no lane is busy when this call ends
             if rows == 1 or not any(isinstance(error, OutOfMemoryError) for error in errors):
                 return [result for job in jobs for result in job.result()]
-            setattr(self.backend, limit, rows // 2)
+            setattr(self.backend, limit, min(rows // 2, getattr(self.backend, limit)))
 
     def _pixels(self, pictures: Sequence[Floats]) -> Floats:
         return np.stack([prepare(picture, self.manifest.preprocessing) for picture in pictures])
 
-    def _encode(self, pixels: Floats) -> list[Encoded]:
+    def _encode(self, pixels: Floats, alone: bool) -> list[Encoded]:
         space = self.backend.workspace(len(pixels))
+        space.alone = alone
         space.put("pixels", pixels)
         space.run("encode")
         queries = space.get("query") if self.index else np.zeros((len(pixels), 0), np.float32)
@@ -134,8 +136,9 @@ class Inference:
         means, similar = zip(*found, strict=True)
         return _Batch(requests, views, np.stack(means), similar, allowed)
 
-    def _answer(self, batch: _Batch) -> list[Answer]:
+    def _answer(self, batch: _Batch, alone: bool) -> list[Answer]:
         manifest, requests, space = self.manifest, batch.requests, self.backend.workspace(len(batch.views))
+        space.alone = alone
         space.put("views", batch.views)
         if batch.retrieved is not None:
             space.put("retrieved", batch.retrieved)

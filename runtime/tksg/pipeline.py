@@ -1,10 +1,10 @@
 """From studies to records: the reader processes decode the next studies while the engine drafts."""
 
 import hashlib
-import threading
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Protocol
@@ -24,7 +24,7 @@ SAME_PICTURE = 0.01  # mean difference; above the error of a lossy copy
 
 
 class Drafter(Protocol):
-    """What the pipeline needs of an engine."""
+    """What the pipeline needs of an engine. Several threads may be in `draft` at once."""
 
     @property
     def backend_name(self) -> str: ...
@@ -82,7 +82,6 @@ class Pipeline:
     text: Text = "checked"
     ignored: Collection[Rule] = ()
     observe: Callable[[list[Record]], None] | None = None  # sees each batch before the caller does
-    lock: threading.Lock = field(default_factory=threading.Lock)  # the engine takes one call at a time
 
     def fingerprint(self, study: Study) -> str:
         """Changes whenever the study's record might."""
@@ -92,20 +91,30 @@ class Pipeline:
 
     def run(self, studies: Iterable[Study], size: int = 1) -> Generator[list[Result], None, None]:
         """The results in order, batch by batch. The first has `size` studies: by default one, so it comes soon."""
+        with closing(self._batches(studies, size)) as batches:
+            for results in batches:
+                if self.observe:
+                    self.observe([result.record for result in results])
+                yield results
+
+    def _batches(self, studies: Iterable[Study], size: int) -> Generator[list[Result], None, None]:
+        """After the first, two are under way at once: the model runs for one while the host sees to the other."""
         started = map(self._start, studies)
         ahead: deque[_Reading] = deque()
+        drafting: deque[Future[list[Result]]] = deque()
+        threads, waiting = ThreadPoolExecutor(2, "tksg-draft"), 0
         try:
             ahead.extend(islice(started, size))
             while ahead:
                 following = min(2 * size, self.engine.batch_size)
                 ahead.extend(islice(started, following))
                 batch = [self._finish(ahead.popleft()) for _ in range(min(size, len(ahead)))]
-                results = self._draft(batch)
-                if self.observe:
-                    self.observe([result.record for result in results])
-                yield results
-                size = following
+                drafting.append(threads.submit(self._draft, batch))
+                while len(drafting) > (waiting if ahead else 0):
+                    yield drafting.popleft().result()
+                size, waiting = following, 1
         finally:
+            threads.shutdown(wait=False, cancel_futures=True)
             for reading in ahead:
                 for future in reading.pending.values():
                     future.cancel()
@@ -143,8 +152,7 @@ class Pipeline:
 
     def _draft(self, batch: list[_Reading]) -> list[Result]:
         cases = [r.case() for r in batch if not r.verdict()]
-        with self.lock:
-            drafts = iter(self.engine.draft(cases, text=self.text) if cases else [])
+        drafts = iter(self.engine.draft(cases, text=self.text) if cases else [])
         results = []
         for reading in batch:
             if problem := reading.verdict():

@@ -96,19 +96,24 @@ class Heads:
         view = int(chest.argmax() == Kind.LATERAL)
 
         offset = summary - self.centres[view]
-        along = self.axes[view] @ offset
-        spans = np.append(along, np.linalg.norm(offset - along @ self.axes[view])) / self.deviations[view]
+        along = _product("cw,w->c", self.axes[view], offset)
+        spans = np.append(along, np.linalg.norm(offset - _product("c,cw->w", along, self.axes[view])))
         return Evidence(
             view,
             odds=float(np.logaddexp.reduce(chest) - np.logaddexp.reduce(refused)),
-            distance=float(np.linalg.norm(spans) / np.sqrt(len(summary))),
+            distance=float(np.linalg.norm(spans / self.deviations[view]) / np.sqrt(len(summary))),
             mirror_odds=float(layout[Kind.MIRRORED] - layout[Kind.FRONTAL] + lopsided(features) @ self.trunk_mirror),
             fault=_fault(votes),
         )
 
 
+def _product(subscripts: str, first: Floats, second: Floats) -> Floats:
+    """Not `@`: OpenBLAS would wake its threads, which then spin for 0.1 s on the cores that the model needs."""
+    return np.asarray(np.einsum(subscripts, first, second))
+
+
 def _layer(inputs: Floats, weights: Floats) -> Floats:
-    return np.asarray(inputs @ weights[:-1] + weights[-1])
+    return np.asarray(_product("...i,io->...o", inputs, weights[:-1]) + weights[-1])
 
 
 def _fault(votes: Floats) -> Kind:

@@ -8,9 +8,11 @@ import pytest
 
 from commands import tksg
 from tiny import HEARTS, chest
-from tksg.bundle import WEIGHTS, Bundle
+from tksg.bundle import SCREEN, WEIGHTS, Bundle
 from tksg.errors import TksgError
 from tksg_calibration import gate
+from tksg_train.bundles import load_model
+from tksg_train.runs import read_run
 
 
 @pytest.fixture(scope="module")
@@ -20,16 +22,33 @@ def exported(tiny_run, tmp_path_factory):
     return out
 
 
+def enlarged_hearts(model, folder):
+    images = [folder / f"{number}.png" for number in range(46, 50)]
+    for image in images:  # the data set's own are small enough to be skipped as thumbnails
+        cv2.imwrite(str(image), chest(int(image.stem)).repeat(4, 0).repeat(4, 1))
+    tksg("report", *images, "--model", model, "--out", folder / "out")
+    records = [json.loads(line) for line in (folder / "out" / "reports.jsonl").read_text().splitlines()]
+    assert {record["model"]["name"] for record in records} == {model.name}
+    return [HEARTS[1] in record["report"] for record in records]
+
+
 def test_a_trained_and_quantised_model_reports_what_the_pictures_show(exported, tiny_dataset, tmp_path):
     tksg("quantize", tiny_dataset, "--model", exported, "--out", tmp_path / "small")
     assert Bundle.open(tmp_path / "small").manifest.precision == "int8"
-    images = [tmp_path / f"{number}.png" for number in range(46, 50)]
-    for image in images:  # the data set's own are small enough to be skipped as thumbnails
-        cv2.imwrite(str(image), chest(int(image.stem)).repeat(4, 0).repeat(4, 1))
-    tksg("report", *images, "--model", tmp_path / "small", "--out", tmp_path / "out")
-    records = [json.loads(line) for line in (tmp_path / "out" / "reports.jsonl").read_text().splitlines()]
-    assert [HEARTS[1] in record["report"] for record in records] == [False, True, False, True]
-    assert {record["model"]["name"] for record in records} == {"small"}
+    assert enlarged_hearts(tmp_path / "small", tmp_path) == [False, True, False, True]
+
+
+def test_a_pruned_model_is_smaller_reports_the_same_and_can_be_trained_further(exported, tiny_dataset, tmp_path):
+    small = tmp_path / "small"
+    tksg("quantize", tiny_dataset, "--model", exported, "--out", small, "--prune")
+    before, after = Bundle.open(exported), Bundle.open(small)
+    sizes = [sum(weight.numel() for weight in load_model(bundle).trunk.parameters()) for bundle in (before, after)]
+    assert sizes[1] < 0.9 * sizes[0]
+    assert after.manifest.trunk != before.manifest.trunk
+    assert after.manifest.files[SCREEN] != before.manifest.files[SCREEN]
+    assert enlarged_hearts(small, tmp_path) == [False, True, False, True]
+    tksg("train", tiny_dataset, "--from", small, "--epochs", 1, "--out", tmp_path / "run")
+    assert read_run(tmp_path / "run").config.model.trunk == load_model(after).config.trunk
 
 
 def test_a_model_that_fails_the_gate_is_not_written(exported, tiny_dataset, tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def test_whatever_the_language_the_text_is_that_of_a_plain_search():
         config = SearchConfig(int(random.integers(1, 4)), int(random.choice([8, 16])), 4, random.choice([0, 0.6, 1]))
         space = Language(config, seed, random.choice([1.5, 3, 6]), random.choice([0.1, 0.5, 2]))
         table, plan = PhraseTable(config), [[], [STOP + 1, SENTENCE]][seed % 2]
-        for space.study in range(8):  # noqa: B020
+        for space.study in range(8):
             space.steps = space.passes = 0
             (found,) = table.search(space, ALLOWED[None], [plan])
             assert found.tokens == space.plainly(config, plan), (seed, space.study)
@@ -82,7 +82,7 @@ def test_whatever_the_language_the_text_is_that_of_a_plain_search():
 def test_a_plan_whose_texts_keep_changing_is_seldom_tried():
     config = SearchConfig(3, 16, 4)
     space, table = Language(config, 0, 0, 8), PhraseTable(config)
-    for space.study in range(80):  # noqa: B020
+    for space.study in range(80):
         table.search(space, ALLOWED[None], [[]])
     assert 0 < space.passes <= 13
 

@@ -1,5 +1,6 @@
 """The shipped bundle, on real films."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from PIL import Image
 
 from films import write_dicom
 from tksg import Reporter
-from tksg.backends.cpu import CpuBackend
+from tksg.backends.cpu import LONE_RUNS, CpuBackend
 from tksg.bundle import STARTER, Bundle
 from tksg.datasets import read_splits
 from tksg.inference import Inference, Request
@@ -84,3 +85,32 @@ def test_each_draft_says_what_its_findings_say_and_no_more(reporter, data):
         assert any("not validated at this site" in flag for flag in record.flags)
         assert said == {name: "positive" if present else "negative" for name, present in decided.items()}
         assert not {"<", "XXXX"} & set(record.report.replace("<", "< ").split())
+
+
+def test_a_lone_study_takes_more_threads_and_gives_the_same_bits():
+    starter = Bundle.open()
+    backend = CpuBackend(starter)
+    backend.lanes, picture = 2, read_picture(RG1, 256)
+    inference = Inference(starter, backend)
+    found = [inference.answer([Request(inference.encode([picture]))])[0].evidence for _ in range(LONE_RUNS + 1)]
+    assert backend.lone_session("encode").session.get_session_options().intra_op_num_threads == 2
+    assert np.array_equal(found[0], found[-1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_drafting_wakes_none_of_numpys_threads():
+    """They would spin on the model's cores for 0.1 s after each study."""
+    script = f"""
+import os, time, numpy, psutil
+def spent():
+    time.sleep(0.5)
+    return sum(t.user_time + t.system_time for t in psutil.Process().threads() if t.id in theirs)
+theirs = {{thread.id for thread in psutil.Process().threads()}} - {{os.getpid()}}
+import tksg
+reporter = tksg.Reporter(backend="cpu")
+before = spent()
+reporter.report({str(RG1)!r})
+print(spent() - before)
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert float(subprocess.check_output([sys.executable, "-c", script], env=environment)) == 0

@@ -35,6 +35,7 @@ with needs_extra("peers"):
 
 OURS = "tksg"
 BATCH = 4  # studies in a peer's call on a folder. 1 and 8 are no faster
+WARM_UP = 3  # studies
 LIBRARIES = ("timm", "transformers", "ctranslate2", "pydicom", "pillow")
 
 Times = dict[str, list[float]]
@@ -49,13 +50,13 @@ def timed(work: Callable[[], object]) -> float:
 
 def one_at_a_time(bundle: Bundle, reporter: Reporter, parts: Path, studies: Sequence[Study]) -> Times:
     """From small pictures in memory to text. Each has every core."""
-    team, times = Team(bundle, usable_cores(), parts), defaultdict(list)
-    for number, study in enumerate([studies[-1], *studies]):
+    team, times = Team(bundle, usable_cores(), parts), defaultdict[str, list[float]](list)
+    for study in studies:
         pixels = np.array([[prepare(picture, bundle.manifest.preprocessing) for picture in study]])
         turns = {name: partial(team.draft, name, pixels) for name in PEERS}
         for name, work in (turns | {OURS: partial(reporter.pipeline.engine.draft, [Case(study)])}).items():
-            times[name] += [timed(work)][: bool(number)]  # the first turn warms up
-    return times
+            times[name].append(timed(work))
+    return {name: seconds[WARM_UP:] for name, seconds in times.items()}
 
 
 def folders(
@@ -93,7 +94,7 @@ def show(title: str, times: Times) -> None:
 def main(
     dataset: Annotated[Path, typer.Argument(help="A data set with two-view studies.")],
     split: str = "test",
-    studies: Annotated[int, typer.Option(min=2, help="In each round's folder; half as many in JPEG 2000.")] = 32,
+    studies: Annotated[int, typer.Option(min=4, help="In each round's folder; half as many in JPEG 2000.")] = 32,
     rounds: Annotated[int, typer.Option(min=1, help="Each has studies of its own.")] = 3,
     model: Annotated[Path | None, typer.Option(help="A bundle's folder.")] = None,
 ) -> None:
@@ -112,7 +113,7 @@ def main(
             [write_studies(scratch / f"{kind}{n}", pictures[n::rounds][:count], kind == "j2k") for n in range(rounds)]
             for kind, count in (("plain", studies), ("j2k", studies // 2))
         )
-        show("One study, pixels to text (ms)", one_at_a_time(bundle, reporter, scratch, pictures[:studies]))
+        show("One study, pixels to text (ms)", one_at_a_time(bundle, reporter, scratch, pictures[: WARM_UP + studies]))
         with ProcessPoolExecutor(usable_cores(), get_context("spawn"), start_worker, (bundle.folder, scratch)) as pool:
             show("Uncompressed DICOM (ms a study)", folders(reporter, pool, list(PEERS), plain))
             best = [name for name in PEERS if name.startswith("(c)")]

@@ -1,6 +1,7 @@
 """A bundle's model in the public libraries' own classes, so that each peer runs what its makers have tuned."""
 
 import warnings
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,8 +17,10 @@ from tksg.errors import TksgError
 from tksg.language.tokenizer import END, NORMAL, PAD, START
 from tksg_train.bundles import load_model
 from tksg_train.model import Tksg
+from tksg_train.swin import FeedForward, WindowAttention
 
 PROMPT = [START, NORMAL]  # neither library can follow a plan, so the peers write the shortest kind of report
+GRAPHS = ("trunk", "pruned", "tower", "guide")
 
 
 class Guide(nn.Module):
@@ -34,17 +37,31 @@ class Guide(nn.Module):
 
 
 class Trunk(nn.Module):
-    """timm's Swin-T with the bundle's weights, and its query for the index."""
+    """timm's Swin-T with the bundle's weights, and its query for the index.
 
-    def __init__(self, model: Tksg) -> None:
+    Where the bundle's trunk is pruned, zeros fill it up to the published size, unless it is to be `pruned` too.
+    """
+
+    def __init__(self, model: Tksg, pruned: bool) -> None:
         super().__init__()
         self.model, config = model, model.config.trunk
         sizes = {"embed_dim": config.width, "depths": config.depths, "num_heads": config.heads}
         self.swin = timm.models.SwinTransformer(
             model.trunk.side, in_chans=1, num_classes=0, window_size=config.window, **cast(Any, sizes)
         )
-        state, name = model.trunk.state_dict(), "patch_embed.proj.weight"
-        self.swin.load_state_dict(state | {name: state[name].view_as(self.swin.state_dict()[name])})
+        if pruned:
+            for name, layer in model.trunk.named_modules():
+                if isinstance(layer, WindowAttention):
+                    theirs: Any = self.swin.get_submodule(name)
+                    theirs.num_heads, theirs.qkv, theirs.proj = layer.heads, deepcopy(layer.qkv), deepcopy(layer.proj)
+                    theirs.relative_position_bias_table = deepcopy(layer.relative_position_bias_table)
+                elif isinstance(layer, FeedForward):
+                    self.swin.set_submodule(name, deepcopy(layer))
+        state = model.trunk.state_dict()
+        for name, target in self.swin.state_dict().items():
+            parts = 3 if ".qkv." in name else 1
+            source, room = (t.view(parts, len(t) // parts, -1) for t in (state[name], target.zero_()))
+            room[:, : source.shape[1], : source.shape[2]] = source
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         features = self.swin.forward_features(pixels).flatten(1, 2)
@@ -59,7 +76,8 @@ def modules(bundle: Bundle) -> dict[str, nn.Module]:
     tower = timm.create_model(
         "vit_base_patch16_224", img_size=model.trunk.side, in_chans=1, num_classes=model.config.embedding
     )
-    made = {"trunk": Trunk(model), "tower": tower, "guide": Guide(model), "decoder": mbart(model)}
+    made = {"trunk": Trunk(model, pruned=False), "pruned": Trunk(model, pruned=True), "tower": tower}
+    made |= {"guide": Guide(model), "decoder": mbart(model)}
     return {name: module.eval() for name, module in made.items()}
 
 
@@ -109,7 +127,7 @@ def _share_out(fused: nn.Linear, *parts: nn.Linear) -> None:
 
 @torch.no_grad()
 def write_int8(bundle: Bundle, folder: Path) -> None:
-    """ONNX Runtime's recipe for a transformer (export, pre-process, quantise dynamically), and CTranslate2's model."""
+    """ONNX Runtime's recipe for a transformer (export, optimise, quantise dynamically), and CTranslate2's model."""
     from onnxruntime.quantization import quantize_dynamic
 
     from tksg.backends.onnx_runtime import ort
@@ -117,7 +135,8 @@ def write_int8(bundle: Bundle, folder: Path) -> None:
     parts, side = modules(bundle), bundle.manifest.preprocessing.side
     pixels = torch.zeros(2, 1, side, side)
     features, query = parts["trunk"](pixels)
-    for name, inputs in {"trunk": (pixels,), "tower": (pixels,), "guide": (features.repeat(1, 2, 1), query)}.items():
+    for name in GRAPHS:
+        inputs = (features.repeat(1, 2, 1), query) if name == "guide" else (pixels,)
         shapes, path = [{0: torch.export.Dim.DYNAMIC}] * len(inputs), folder / f"{name}.onnx"
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(parts[name], inputs, dynamic_shapes=shapes, opset_version=20, verbose=False)

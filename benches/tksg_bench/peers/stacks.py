@@ -10,7 +10,7 @@ import numpy as np
 import pydicom
 import torch
 from PIL import Image
-from pydicom.pixels import apply_modality_lut, apply_voi_lut
+from pydicom.pixels.processing import apply_modality_lut, apply_voi_lut
 from transformers.modeling_outputs import BaseModelOutput
 
 from tksg.backends.onnx_runtime import ort
@@ -18,7 +18,7 @@ from tksg.bundle import Bundle
 from tksg.index import ReportIndex
 from tksg.language.tokenizer import END
 from tksg.pixels import Floats
-from tksg_bench.peers.parts import PROMPT, modules
+from tksg_bench.peers.parts import GRAPHS, PROMPT, modules
 
 Drafts = tuple[list[list[int]], Floats]  # each study's tokens and probabilities
 
@@ -43,9 +43,9 @@ class Stack(ABC):
     @abstractmethod
     def generate(self, memory: Floats) -> list[list[int]]: ...
 
-    def draft(self, pixels: Floats, towers: int) -> Drafts:
+    def draft(self, pixels: Floats, towers: int, trunk: str) -> Drafts:
         """From (studies, 2, side, side). The second tower sees one view."""
-        features, queries = self.run("trunk", pixels.reshape(-1, 1, self.side, self.side))
+        features, queries = self.run(trunk, pixels.reshape(-1, 1, self.side, self.side))
         queries = queries.reshape(len(pixels), 2, -1).mean(1)
         if towers == 2:
             self.run("tower", pixels[:, :1])  # untrained, so its query would only spoil the text
@@ -85,8 +85,7 @@ class Int8Stack(Stack):
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or one part's threads slow the next
         self.sessions = {
-            part: ort.InferenceSession(folder / f"{part}.onnx", options, ["CPUExecutionProvider"])
-            for part in ("trunk", "tower", "guide")
+            part: ort.InferenceSession(folder / f"{part}.onnx", options, ["CPUExecutionProvider"]) for part in GRAPHS
         }
         self.decoder = ctranslate2.models.Whisper(str(folder / "decoder"), compute_type="int8", intra_threads=threads)
 
@@ -104,11 +103,12 @@ class Int8Stack(Stack):
         return [[*PROMPT, *result.sequences_ids[0]] for result in results]
 
 
-PEERS = {  # the stack, and how many towers it runs
-    "(a) PyTorch, two towers, no cache": ("uncached", 2),
-    "(b) PyTorch, two towers, cached generate": ("cached", 2),
-    "(c) ONNX Runtime and CTranslate2, int8, two towers": ("int8", 2),
-    "(c) ONNX Runtime and CTranslate2, int8, one tower": ("int8", 1),
+PEERS = {  # the stack, how many towers it runs, and its trunk
+    "(a) PyTorch, two towers, no cache": ("uncached", 2, "trunk"),
+    "(b) PyTorch, two towers, cached generate": ("cached", 2, "trunk"),
+    "(c) ONNX Runtime and CTranslate2, int8, two towers": ("int8", 2, "trunk"),
+    "(c) ONNX Runtime and CTranslate2, int8, one tower": ("int8", 1, "trunk"),
+    "(c) the same, with tksg's pruned trunk": ("int8", 1, "pruned"),
 }
 
 
@@ -126,8 +126,8 @@ class Team:
         }
 
     def draft(self, peer: str, pixels: Floats) -> Drafts:
-        stack, towers = PEERS[peer]
-        return self.stacks[stack].draft(pixels, towers)
+        stack, towers, trunk = PEERS[peer]
+        return self.stacks[stack].draft(pixels, towers, trunk)
 
 
 _teams: list[Team] = []  # a worker process's own

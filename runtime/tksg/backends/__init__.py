@@ -26,6 +26,7 @@ class Workspace(ABC):
     stride = 1  # search steps between two looks at the `done` flags
     shrinks = False  # whether finished studies can leave the batch, through `keep`
     scores_trees = False  # whether it has `score`. On a card, a step is too cheap to be worth avoiding
+    alone = False  # set where the other lanes have no work, so that a run may take their cores
 
     @abstractmethod
     def put(self, name: str, array: NDArray[Any]) -> None: ...

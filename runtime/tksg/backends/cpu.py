@@ -1,5 +1,6 @@
 """ONNX Runtime on the CPU. Each core takes whole images or studies, which beats sharing every small operator."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -15,12 +16,15 @@ from tksg.workers import usable_cores
 
 FORM = 2  # raise it when cpu_graphs.py would write other graphs
 MAX_LANES = 8  # each holds about 50 MiB of activations
+MAX_THREADS = 4  # for one image; the operators are too small for more
+LONE_RUNS = 3  # before a graph is loaded again for several threads. A folder starts and ends with one, and needs none
 
 
 class Session:
-    def __init__(self, model: Path | bytes) -> None:
+    def __init__(self, model: Path | bytes, threads: int = 1) -> None:
         options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # a run's threads sleep when it ends
         options.log_severity_level = 3
         slower = ["SkipLayerNormFusion"]  # its kernel takes seven times as long as the two that it replaces
         self.session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
@@ -36,8 +40,8 @@ class Session:
 class CpuWorkspace(Workspace):
     shrinks = scores_trees = True
 
-    def __init__(self, sessions: Mapping[str, Session], rows: int) -> None:
-        self.sessions, self.rows = sessions, rows
+    def __init__(self, backend: "CpuBackend", rows: int) -> None:
+        self.backend, self.sessions, self.rows = backend, backend.sessions, rows
         self.buffers: Arrays = {}
 
     def put(self, name: str, array: NDArray[Any]) -> None:
@@ -47,7 +51,7 @@ class CpuWorkspace(Workspace):
         return self.buffers[name]
 
     def run(self, graph: Graph, times: int = 1) -> None:
-        session = self.sessions[graph]
+        session = self.backend.lone_session(graph) if self.alone and graph != "step" else self.sessions[graph]
         for _ in range(times):
             if graph == "step" or self.rows == 1:
                 results = session.run(self.buffers)
@@ -82,8 +86,16 @@ class CpuBackend(Backend):
             self.precision = "float32"
         self.device = f"ONNX Runtime {ort.__version__}, {self.precision}, {self.lanes} of {usable_cores()} cores"
         self.sessions = {graph: self.session(bundle, graph) for graph in (*get_args(Graph), "score")}
+        self.bundle, self._lone_runs, self._wide = bundle, Counter[str](), dict[str, Session]()
 
-    def session(self, bundle: Bundle, graph: str) -> Session:
+    def lone_session(self, graph: str) -> Session:
+        """For a caller that brings one study at a time. Its results are the same to the bit."""
+        self._lone_runs[graph] += 1
+        if self._lone_runs[graph] == LONE_RUNS and self.lanes > 1:
+            self._wide[graph] = self.session(self.bundle, graph, min(self.lanes, MAX_THREADS))
+        return self._wide.get(graph) or self.sessions[graph]
+
+    def session(self, bundle: Bundle, graph: str, threads: int = 1) -> Session:
         def build(path: Path) -> None:
             from tksg.backends.cpu_graphs import write_graph  # a warm start never imports onnx
 
@@ -91,10 +103,10 @@ class CpuBackend(Backend):
 
         key = (FORM, self.precision, bundle.manifest.files[WEIGHTS], bundle.manifest.files[f"{graph}.onnx"])
         with compiled(f"cpu-{graph}", key, build) as path:
-            return Session(path)
+            return Session(path, threads)
 
     def workspace(self, rows: int) -> Workspace:
-        return CpuWorkspace(self.sessions, rows)
+        return CpuWorkspace(self, rows)
 
 
 class CpuFloatBackend(CpuBackend):
