@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tksg.errors import TksgError
-from tksg.workers import Workers
+from tksg.workers import Workers, without_blas_threads
 
 if TYPE_CHECKING:
     from tksg.studies.grouping import Study
@@ -40,6 +40,7 @@ class Probed:
 
 
 def probe(folder: Path) -> Probed:
+    without_blas_threads()
     workers = Workers()  # they start up meanwhile, as in `tksg report`
     from tksg.bundle import Bundle
     from tksg.outputs.folder import open_folder

@@ -106,8 +106,9 @@ def _listed(values: Iterable[str]) -> list[Any]:
 @contextmanager
 def _running(model: Path | None, backend: str, ray: str | None = None) -> Iterator[tuple["Reporter", "Progress"]]:
     """A reporter, and a callback that names the back end and then, in a terminal, shows a progress bar."""
-    from tksg.workers import Workers
+    from tksg.workers import Workers, without_blas_threads
 
+    without_blas_threads()
     workers = Workers()  # they start up while this process imports and loads the model
     from tksg.reporter import Reporter
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 
@@ -48,11 +49,12 @@ class Engine:
     """Threads may share it."""
 
     def __init__(self, bundle: Bundle, backend: str = "auto") -> None:
-        choice = choose_backend(bundle, backend)
+        with ThreadPoolExecutor(1) as beside:  # the self-test leaves Python idle
+            labeler, choice = beside.submit(Labeler), choose_backend(bundle, backend)
         self.bundle, self.backend_name, self.backend_note = bundle, choice.name, choice.note
         self.inference = Inference(bundle, choice.backend)
         self.screen = Screen(bundle.arrays(SCREEN))
-        self.labeler = Labeler()
+        self.labeler = labeler.result()
         self.calibration = bundle.manifest.calibration
         self._sides = [token for token, word in enumerate(bundle.manifest.vocabulary) if _SIDE.search(word)]
 

@@ -146,7 +146,8 @@ class Screen:
 def emptiness(picture: Floats) -> str | None:
     """The problem of a picture that shows nothing at all."""
     coarse = resized(picture, len(picture) // 8)
-    dark, bright = np.percentile(coarse, (3, 97))  # a blank film may still carry a marker
+    ranks = np.linspace(0, 100, coarse.size)  # np.percentile takes 20 ms to import what it needs
+    dark, bright = np.interp((3, 97), ranks, np.sort(coarse, None))  # a blank film may still carry a marker
     if bright - dark < 2 / 255:
         return BLANK
     # Averaging 8 x 8 pixels leaves an eighth of white noise, and nearly all of a film.

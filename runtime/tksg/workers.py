@@ -120,6 +120,11 @@ class _Worker:
                 pipe.close()
 
 
+def without_blas_threads() -> None:
+    """For a process that only drafts, before it imports numpy. The threads would spin while the readers start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -1,4 +1,4 @@
-"""One file, recognised by its content: its header, then its picture."""
+"""One file, recognised by its content: its header, then its picture. Only its own decoder is imported."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tksg.pixels import Floats
-from tksg.reading.raster import is_raster, raster_picture, raster_size
+from tksg.reading.signatures import is_raster
 from tksg.reading.sources import (
     MAX_BYTES,
     NotAnImageError,
@@ -31,7 +31,10 @@ OTHER_FILES = {
 
 
 def read_sources(paths: Sequence[str]) -> list[Source]:
-    return [read_source(path) for path in paths]
+    sources = [read_source(path) for path in paths]
+    if any(source.dicom for source in sources):  # now, while the caller is still loading its model
+        import tksg.reading.dicom_display  # noqa: F401
+    return sources
 
 
 def read_source(name: str) -> Source:
@@ -43,6 +46,8 @@ def read_source(name: str) -> Source:
             stamp = stamp_of(path.stat())
             head, dicom = _recognise(path)
             if not dicom:
+                from tksg.reading.raster import raster_size
+
                 return Source(name, stamp, size=raster_size(path, head))
             from tksg.reading.dicom_header import dimensions, open_dicom, read_tags
 
@@ -71,6 +76,8 @@ def decode(path: Path, side: int) -> Floats:
     with explained():
         head, dicom = _recognise(path)
         if not dicom:
+            from tksg.reading.raster import raster_picture
+
             return raster_picture(path, head, side)
         from tksg.reading.dicom_display import dicom_picture
         from tksg.reading.dicom_header import open_dicom

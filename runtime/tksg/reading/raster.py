@@ -1,6 +1,5 @@
 """PNG, JPEG, TIFF and BMP files."""
 
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,16 +11,9 @@ from PIL import BmpImagePlugin, ExifTags, ImageFile, ImageOps, JpegImagePlugin, 
 from tksg.pixels import Floats
 from tksg.reading.codestreams import decode_jpeg, jpeg_header
 from tksg.reading.shrink import Samples, halvings, shrink, square, stretch
+from tksg.reading.signatures import JPEG, PNG, TIFF
 from tksg.reading.sources import UnreadableError, check_limits
 from tksg.reading.truncation import CUT_OFF, END_OF_IMAGE, check_not_grey, check_not_zeros
-
-JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
-TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-BMP_HEADER_SIZES = [struct.pack("<I", size) for size in (12, 40, 52, 56, 64, 108, 124)]
-
-
-def is_raster(head: bytes) -> bool:
-    return head.startswith((JPEG, PNG, *TIFF)) or (head[:2] == b"BM" and head[14:18] in BMP_HEADER_SIZES)
 
 
 def raster_size(path: Path, head: bytes) -> tuple[int, int]:
