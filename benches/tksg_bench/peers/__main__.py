@@ -34,7 +34,7 @@ with needs_extra("peers"):
     from tksg_bench.peers.stacks import PEERS, Team, report_chunk, start_worker
 
 OURS = "tksg"
-BATCH = 4  # studies in a peer's call on a folder. 1 and 8 are no faster
+BATCHES = {"uncached": 8, "cached": 8, "int8": 2}  # studies in a call on a folder. In int8, 1, 4 and 8 are slower
 WARM_UP = 3  # studies
 LIBRARIES = ("timm", "transformers", "ctranslate2", "pydicom", "pillow")
 
@@ -65,7 +65,8 @@ def folders(
     """Seconds a study, for each round's folder. The peers have one process on each core, which is their fastest way."""
 
     def theirs(name: str, studies: Sequence[Sequence[Path]]) -> None:
-        list(pool.map(partial(report_chunk, name), [studies[at : at + BATCH] for at in range(0, len(studies), BATCH)]))
+        size = BATCHES[PEERS[name][0]]
+        list(pool.map(partial(report_chunk, name), [studies[at : at + size] for at in range(0, len(studies), size)]))
 
     def ours(studies: Sequence[Sequence[Path]]) -> None:
         folder = studies[0][0].parent
@@ -75,7 +76,7 @@ def folders(
 
     turns, times = {name: partial(theirs, name) for name in names} | {OURS: ours}, defaultdict(list)
     for name in names:
-        theirs(name, rounds[0][: BATCH * usable_cores()])
+        theirs(name, rounds[0][: BATCHES[PEERS[name][0]] * usable_cores()])
     for studies in rounds:
         for name, work in turns.items():
             times[name].append(timed(partial(work, studies)) / len(studies))
@@ -94,7 +95,7 @@ def show(title: str, times: Times) -> None:
 def main(
     dataset: Annotated[Path, typer.Argument(help="A data set with two-view studies.")],
     split: str = "test",
-    studies: Annotated[int, typer.Option(min=4, help="In each round's folder; half as many in JPEG 2000.")] = 32,
+    studies: Annotated[int, typer.Option(min=4, help="In each round's folder; half as many in JPEG 2000.")] = 48,
     rounds: Annotated[int, typer.Option(min=1, help="Each has studies of its own.")] = 3,
     model: Annotated[Path | None, typer.Option(help="A bundle's folder.")] = None,
 ) -> None:

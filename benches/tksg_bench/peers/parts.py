@@ -128,9 +128,8 @@ def _share_out(fused: nn.Linear, *parts: nn.Linear) -> None:
 @torch.no_grad()
 def write_int8(bundle: Bundle, folder: Path) -> None:
     """ONNX Runtime's recipe for a transformer (export, optimise, quantise dynamically), and CTranslate2's model."""
-    from onnxruntime.quantization import quantize_dynamic
-
-    from tksg.backends.onnx_runtime import ort
+    import tksg.backends.onnx_runtime  # noqa: F401, I001 (first, to turn the telemetry off)
+    from onnxruntime.quantization import quant_pre_process, quantize_dynamic
 
     parts, side = modules(bundle), bundle.manifest.preprocessing.side
     pixels = torch.zeros(2, 1, side, side)
@@ -142,10 +141,7 @@ def write_int8(bundle: Bundle, folder: Path) -> None:
             program = torch.onnx.export(parts[name], inputs, dynamic_shapes=shapes, opset_version=20, verbose=False)
         assert program
         program.save(path)
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(path.with_suffix(".plain"))
-        ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+        quant_pre_process(path, path.with_suffix(".plain"), skip_symbolic_shape=True)
         quantize_dynamic(path.with_suffix(".plain"), path, ["MatMul"], per_channel=True, reduce_range=True)
     _write_whisper(parts["decoder"], bundle.manifest.vocabulary, folder / "decoder")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -97,9 +98,11 @@ class Evaluator:
         reports, weights = [prediction.text for prediction in system.predictions], self.weights
         wording = system.wording or reports
         candidates = [tokenize(report) for report in wording]
-        scores = overlap_scores(self.references, candidates, weights)
-        if optional.meteor:
-            scores["meteor"] = optional.meteor(self.references, candidates, weights)
+        with ThreadPoolExecutor(1) as java:  # it has a core of its own
+            meteor = optional.meteor and java.submit(optional.meteor, self.references, candidates, weights)
+            scores, medihall = overlap_scores(self.references, candidates, weights), self.judgements(system)
+        if meteor:
+            scores["meteor"] = meteor.result()
         if optional.bertscore:
             scores["bertscore"] = mean(weights, optional.bertscore(self.reports, wording))
         clinical, each = clinical_scores(
@@ -115,7 +118,7 @@ class Evaluator:
             cleared = np.array([prediction.triage == "likely normal" for prediction in system.predictions], float)
             for name, normal in ("abnormal_cleared", 0), ("normal_cleared", 1):
                 conduct[name] = mean(weights, np.where(self.truth.named[:, NORMAL] == normal, cleared, np.nan))
-        return scores | clinical | conduct | medihall_scores(self.judgements(system), weights), each
+        return scores | clinical | conduct | medihall_scores(medihall, weights), each
 
     def judgements(self, system: System) -> list[Judgement]:
         pairs = zip(self.reports, system.predictions, strict=True)

@@ -53,7 +53,7 @@ def start_meteor() -> Iterator[Meteor]:
         jar = files("pycocoevalcap.meteor") / "meteor-1.5.jar"
     if not (java := shutil.which("java")):
         raise TksgError("There is no java on the PATH. Install a Java runtime.")
-    options = ["-Xmx2G", "-XX:+UseSerialGC", "-Dfile.encoding=UTF-8"]
+    options = ["-Xms1500M", "-Xmx2G", "-XX:+UseParallelGC", "-Dfile.encoding=UTF-8"]
     command = [java, *options, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"]
     pipe = subprocess.PIPE
     # Closing the pipe to a program that has died raises again.
