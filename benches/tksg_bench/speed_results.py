@@ -56,7 +56,7 @@ def plot(results: Results, path: Path) -> None:
         latency.plot([row.latency_ms[name] for row in rows], labels, f"k{marker}", fillstyle="none", label=name)
     rate.bar_label(rate.barh(labels, [row.studies_a_second for row in rows], color="grey"), fmt="%.1f", padding=3)
     stages.set_xlabel("ms a study, by stage")
-    latency.set(xlabel="ms for a whole batch, from files to records", xscale="log")
+    latency.set(xlabel="ms for a whole batch, from files to records", xlim=(0, None))
     rate.set_xlabel("studies a second")
     rate.margins(x=0.15)
     figure.legend(loc="outside lower center", ncols=10, frameon=False)
