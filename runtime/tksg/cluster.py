@@ -66,7 +66,7 @@ class Cluster:
         nodes = [node["Resources"] for node in listed if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         if not nodes:
             raise TksgError(f"The Ray cluster at {address} has no node with a free core. Add one with `ray start`.")
-        cards = 0 if backend == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+        cards = 0 if backend.startswith("cpu") else int(sum(node.get("GPU", 0) for node in nodes))
         cores = 1 if cards else int(min(MAX_LANES, *(node["CPU"] for node in nodes)))
         self.slots = cards or int(sum(node["CPU"] // cores for node in nodes))
         self.task = ray.remote(num_cpus=cores, num_gpus=min(cards, 1), max_calls=0, max_retries=RETRIES)(_draft)
