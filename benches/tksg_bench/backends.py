@@ -24,7 +24,7 @@ from tksg.errors import TksgError
 from tksg.inference import Answer, Inference, Request
 from tksg.pixels import Floats, prepare
 from tksg.reading import read_picture
-from tksg_bench.films import varied
+from tksg_bench.films import paired
 from tksg_train.bundles import load_model
 from tksg_train.stages import EagerWorkspace
 
@@ -60,8 +60,7 @@ class Result:
 
 
 def make_studies(paths: Sequence[Path], count: int, side: int) -> list[Study]:
-    pictures = varied([read_picture(path, side) for path in paths[: 2 * count]], 2 * count)
-    return list(zip(pictures[::2], pictures[1::2], strict=True))
+    return paired([read_picture(path, side) for path in paths[: 2 * count]], count)
 
 
 def answer(inference: Inference, studies: Sequence[Study]) -> list[Answer]:

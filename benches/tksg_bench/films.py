@@ -1,7 +1,7 @@
 """Films for benchmarks: small pictures, varied, and written as the full-size DICOM files that a detector gives."""
 
 from collections.abc import Sequence
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import cv2
@@ -19,8 +19,8 @@ GRAIN = 0.004  # of the full range. With it, lossless JPEG 2000 is as large, and
 Study = Sequence[Floats]
 
 
-def varied(pictures: Sequence[Floats], count: int) -> list[Floats]:
-    """The pictures and, once they are used up, the same again, each time cropped and toned differently."""
+def paired(pictures: Sequence[Floats], count: int) -> list[tuple[Floats, Floats]]:
+    """Two-view studies. Once the pictures are used up they come again, each time cropped and toned differently."""
     random = np.random.default_rng(0)
 
     def vary(picture: Floats) -> Floats:
@@ -28,7 +28,8 @@ def varied(pictures: Sequence[Floats], count: int) -> list[Floats]:
         top, bottom, left, right = random.integers(0, side // 12, 4)
         return resized(picture[top : side - bottom, left : side - right], side) ** np.float32(random.uniform(0.7, 1.4))
 
-    return [*pictures[:count], *map(vary, islice(cycle(pictures), max(count - len(pictures), 0)))]
+    views = list(islice(chain(pictures, map(vary, cycle(pictures))), 2 * count))
+    return list(zip(views[::2], views[1::2], strict=True))
 
 
 def write_studies(folder: Path, studies: Sequence[Study], jpeg2000: bool = False) -> list[list[Path]]:

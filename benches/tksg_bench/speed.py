@@ -18,7 +18,7 @@ from tksg.studies.eligibility import ruled_out
 from tksg.studies.grouping import Group, Study
 from tksg.studies.survey import Survey
 from tksg.workers import Workers
-from tksg_bench.films import varied, write_studies
+from tksg_bench.films import paired, write_studies
 from tksg_bench.probe import COMMAND, FINDINGS, JOB, OUT, Job, Probed
 from tksg_bench.watching import Watched, watch
 
@@ -53,8 +53,7 @@ class Results:
 
 
 def draw_films(folder: Path, side: int) -> Path:
-    pictures = varied([phantom(side)], 2 * DRAWN_STUDIES)
-    write_studies(folder / "films", list(zip(pictures[::2], pictures[1::2], strict=True)))
+    write_studies(folder / "films", paired([phantom(side)], DRAWN_STUDIES))
     return folder / "films"
 
 

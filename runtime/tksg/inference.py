@@ -108,7 +108,7 @@ class Inference:
             rows = max(1, min(getattr(self.backend, limit), -(-len(items) // self.backend.lanes)))
             ahead = self.backend.batches > 1 and len(items) > rows
             jobs = [submit(items[start : start + rows], ahead) for start in range(0, len(items), rows)]
-            errors = [job.exception() for job in jobs]  # waits, so that no lane is busy when this call ends
+            errors = [job.exception() for job in jobs]  # waits, so that none of these jobs outlives the call
             if rows == 1 or not any(isinstance(error, OutOfMemoryError) for error in errors):
                 return [result for job in jobs for result in job.result()]
             setattr(self.backend, limit, min(rows // 2, getattr(self.backend, limit)))

@@ -73,6 +73,7 @@ class Evaluator:
         self.references = settings.protocol.references(self.reports, training)
         self.weights = draw_weights([study.patient for study in self.studies], settings.resamples)
         self._sentences = cache(settings.built_in.sentences)
+        self._judge = cache(lambda reference, draft: judge(self._sentences(reference), self._sentences(draft)))
         self._labels: dict[str, Labels] = {"": {}}  # an empty report says nothing, whatever a model makes of it
         if settings.truth:
             table = read_labels(settings.truth)
@@ -122,7 +123,7 @@ class Evaluator:
 
     def judgements(self, system: System) -> list[Judgement]:
         pairs = zip(self.reports, system.predictions, strict=True)
-        return [judge(self._sentences(reference), self._sentences(draft.text)) for reference, draft in pairs]
+        return [self._judge(reference, draft.text) for reference, draft in pairs]
 
     def judged(self, system: System, optional: OptionalScores) -> tuple[Series, list[str]]:
         """MediHall by the paper's protocol, or a note on what it waits for. The controls cost no model's time."""
