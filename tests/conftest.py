@@ -32,7 +32,7 @@ def tiny_dataset(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(tiny_dataset, tmp_path_factory):
     from tksg_train.config import read_config
-    from tksg_train.training import Inputs, train
+    from tksg_train.train import Inputs, train
 
     folder = tmp_path_factory.mktemp("run")
     train(Inputs(tiny_dataset), folder, read_config(tiny_dataset.with_name("settings.toml")))
@@ -42,11 +42,11 @@ def tiny_run(tiny_dataset, tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_bundle(tiny_dataset, tiny_run, tmp_path_factory):
     """In float16, with no chest check."""
-    from tksg.datasets import read_splits
-    from tksg.truth import dataset_labels
-    from tksg_calibration.fitting import HeldOut, calibrated
-    from tksg_export.bundling import write_bundle
-    from tksg_train.runs import read_run
+    from tksg.datasets.loading import read_splits
+    from tksg.datasets.truth import dataset_labels
+    from tksg_calibration.calibrate import HeldOut, calibrated
+    from tksg_export.bundle import write_bundle
+    from tksg_train.checkpoints import read_run
 
     folder, (train, val) = tmp_path_factory.mktemp("bundles") / "tiny", read_splits(tiny_dataset)
     bundle = write_bundle(folder, read_run(tiny_run), tiny_run, train, "drawings", "none", lambda *_: None)

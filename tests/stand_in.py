@@ -9,18 +9,18 @@ import zlib
 import numpy as np
 
 from tksg import reporter
-from tksg.drafts import Draft, Finding, Look, Similar
+from tksg.drafting.drafts import Draft, ImageResult
 from tksg.findings import FINDINGS, NO_FINDING
+from tksg.inputs import files
 from tksg.pipeline import Pipeline
-from tksg.reading import files
-from tksg.records import Model
+from tksg.records import Finding, Model, Similar
 
 COMMAND = [sys.executable, __file__]
 NOT_ASSESSED = ["Pleural Other", "Fracture"]
 ASSESSED = [name for name in FINDINGS if name not in (*NOT_ASSESSED, NO_FINDING)]
 
 
-class StandInEngine:
+class StandInDrafter:
     """Its drafts follow from the pixels alone, and are as large as real ones. The first two pictures are used."""
 
     backend_name = "stand-in"
@@ -37,19 +37,24 @@ class StandInEngine:
 
     def _draft(self, pictures):
         if pictures[0].std() < 1e-3:
-            return Draft("refused", [Look(None, False, "The image is blank.")] * len(pictures), "The image is blank.")
+            return Draft(
+                "refused", [ImageResult(None, False, "The image is blank.")] * len(pictures), "The image is blank."
+            )
         random = np.random.default_rng(zlib.crc32(b"".join(picture.tobytes() for picture in pictures)))
-        findings = {name: Finding(p, p > 0.6) for name in ASSESSED for p in [random.random() ** 12]}
+        findings = {
+            name: Finding(p, "present" if p > 0.6 else "absent") for name in ASSESSED for p in [random.random() ** 12]
+        }
         present = [name for name, finding in findings.items() if finding.present]
-        findings |= dict.fromkeys(NOT_ASSESSED, Finding(0.5, None)) | {NO_FINDING: Finding(0.5, not present)}
+        findings |= dict.fromkeys(NOT_ASSESSED, Finding(0.5, "not assessed"))
+        findings[NO_FINDING] = Finding(0.5, "absent" if present else "indeterminate")
         looks = [
-            Look(view, True, heat={name: random.normal(-2, 2, (7, 7)).astype(np.float32) for name in ASSESSED})
+            ImageResult(view, True, heat={name: random.normal(-2, 2, (7, 7)).astype(np.float32) for name in ASSESSED})
             for view in ("frontal", "lateral")
         ]
         doubtful = max(findings[name].probability for name in ASSESSED) > 0.3
         return Draft(
             "reported",
-            (looks + [Look("frontal", False)] * len(pictures))[: len(pictures)],
+            (looks + [ImageResult("frontal", False)] * len(pictures))[: len(pictures)],
             report=" ".join(f"{'There is' if name in present else 'No'} {name.lower()}." for name in ASSESSED),
             impression=f"{', '.join(present) or 'No acute abnormality'}.",
             triage="abnormal" if present else "review" if doubtful else "likely normal",
@@ -62,7 +67,7 @@ class StandInEngine:
 
 
 def load_pipeline(model, backend, workers):
-    return Pipeline(StandInEngine(), Model("stand-in", str(model or "0123456789abcdef")), 256, workers)
+    return Pipeline(StandInDrafter(), Model("stand-in", str(model or "0123456789abcdef")), 256, workers)
 
 
 def make_reporter(workers, model=None):

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tksg.selftest import phantom
+from tksg.backends.self_test import phantom
 from tksg.tables import write_table
 
 SETTINGS = """

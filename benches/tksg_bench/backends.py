@@ -15,18 +15,18 @@ import numpy as np
 import torch
 import typer
 
+from tksg.arrays import Floats, sigmoid
 from tksg.backends import Backend, Workspace
-from tksg.backends.machine import describe_machine
 from tksg.backends.registry import backend_names, load_backend
-from tksg.bundle import Bundle
-from tksg.decisions import sigmoid
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.preprocessing import prepare
 from tksg.errors import TksgError
-from tksg.inference import Answer, Inference, Request
-from tksg.pixels import Floats, prepare
-from tksg.reading import read_picture
-from tksg_bench.films import paired
-from tksg_train.bundles import load_model
-from tksg_train.stages import EagerWorkspace
+from tksg.inference.machine import describe_machine
+from tksg.inference.stages import Answer, Inference, Request
+from tksg.inputs.pictures import read_picture
+from tksg_bench.speed.films import paired
+from tksg_train.checkpoints import load_model
+from tksg_train.model.stages import EagerWorkspace
 
 EAGER = "eager"
 Study = tuple[Floats, Floats]

@@ -8,17 +8,18 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tksg.bundle import Bundle
-from tksg.datasets import Example, read_dataset, select_split
-from tksg.drafts import Draft
-from tksg.engine import Engine
+from tksg.arrays import Doubles
+from tksg.bundle.manifest import Bundle
+from tksg.datasets.loading import Example, read_dataset, select_split
+from tksg.datasets.truth import dataset_labels
+from tksg.drafting.drafter import Drafter
+from tksg.drafting.drafts import Draft
+from tksg.evaluation.bootstrap import draw_weights, estimate, mean
+from tksg.evaluation.clinical import NORMAL, Marks, clinical_scores, macro
+from tksg.evaluation.drafting import BATCH, draft_batch
+from tksg.evaluation.layout import markdown
 from tksg.findings import FINDINGS, FOUR_FINDINGS
 from tksg.language.labeler import Labeler
-from tksg.scores.bootstrap import Doubles, draw_weights, estimate, mean
-from tksg.scores.clinical import NORMAL, Marks, clinical_scores, macro
-from tksg.scores.drafting import BATCH, draft_batch
-from tksg.scores.layout import markdown
-from tksg.truth import dataset_labels
 
 NIH_FOUR = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Pneumothorax")]
 LEAST_POSITIVES = 5
@@ -60,10 +61,10 @@ def main(
     split: str = "test",
 ) -> None:
     bundle, summary = Bundle.open(model), {}
-    engine, side = Engine(bundle), bundle.manifest.preprocessing.picture_side
+    engine, side = Drafter(bundle), bundle.manifest.preprocessing.picture_side
     for number, dataset in enumerate(datasets):
         studies = select_split(dataset, read_dataset(dataset, need_reports=False), split)
-        bundle.require_unseen(studies)
+        bundle.require_unseen(study.id for study in studies)
         truth = dataset_labels(dataset, studies, None if number else labels).astype(float)
         forms = {dataset.name: studies}
         if any(len(study.images) > 1 for study in studies):

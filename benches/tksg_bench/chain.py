@@ -9,11 +9,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tksg.datasets import read_dataset
-from tksg.language.chain import segment
+from tksg.datasets.loading import read_dataset
+from tksg.evaluation.bootstrap import draw_weights, estimate, mean
+from tksg.evaluation.layout import cell
+from tksg.language.comt.chain import segment
 from tksg.language.labeler import Labeler
-from tksg.scores.bootstrap import draw_weights, estimate, mean
-from tksg.scores.layout import cell
 from tksg.tables import read_table
 
 # Apart from the labeler's vocabulary, so that a fault there cannot excuse itself.

@@ -13,13 +13,13 @@ import numpy as np
 import typer
 
 from tksg import Reporter
-from tksg.datasets import Example, read_split
+from tksg.datasets.loading import Example, read_split
 from tksg.errors import TksgError
+from tksg.inputs.pictures import read_picture
 from tksg.language.labeler import Labeler
-from tksg.reading import read_picture
 from tksg.tables import write_table
-from tksg_bench.films import write_studies
 from tksg_bench.folder import TKSG
+from tksg_bench.speed.films import write_studies
 
 SIZES = ((4, 10), (200, 50_000))  # studies that the model reads, and reports
 EVERY_FORMAT = "html,csv,txt,sr,pdf,hl7,fhir"

@@ -13,12 +13,12 @@ from typing import Annotated
 
 import typer
 
-from tksg.datasets import Example, read_dataset
+from tksg.datasets.loading import Example, read_dataset
 from tksg.errors import TksgError
 from tksg.outputs.layout import REPORTS
 from tksg.records import Record
 from tksg.tables import write_table
-from tksg_bench.watching import Watched, watch
+from tksg_bench.speed.watching import Watched, watch
 
 TKSG = (str(Path(sysconfig.get_path("scripts"), "tksg")),)
 

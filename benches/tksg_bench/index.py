@@ -11,13 +11,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import typer
 
-from tksg.archive import text_encoder, with_reports
+from tksg.arrays import unit
 from tksg.backends.cpu import CpuBackend
-from tksg.bundle import Bundle
-from tksg.datasets import Example, read_splits
-from tksg.index import ReportIndex, unit
-from tksg.inference import Inference
-from tksg.reading import read_picture
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.retrieval import ReportIndex
+from tksg.datasets.loading import Example, read_splits
+from tksg.drafting.reindex import text_encoder, with_reports
+from tksg.inference.stages import Inference
+from tksg.inputs.pictures import read_picture
 
 SWAPPED = 0.4
 

@@ -8,12 +8,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tksg.datasets import read_dataset
+from tksg.arrays import Doubles
+from tksg.datasets.labels import read_labels
+from tksg.datasets.loading import read_dataset
+from tksg.evaluation.bootstrap import draw_weights, estimate
+from tksg.evaluation.clinical import Marks, macro, measures, tally
 from tksg.findings import FINDINGS
-from tksg.labels import read_labels
 from tksg.language.labeler import Labeler
-from tksg.scores.bootstrap import Doubles, draw_weights, estimate
-from tksg.scores.clinical import Marks, macro, measures, tally
 from tksg.tables import read_table
 
 TARGETS = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Edema", "Fracture")]

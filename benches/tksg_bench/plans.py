@@ -9,23 +9,26 @@ from statistics import median
 import typer
 
 from tksg.backends.cpu import CpuBackend
-from tksg.bundle import Bundle
-from tksg.datasets import read_split
-from tksg.inference import Inference, Request
-from tksg.language.checking import backed
+from tksg.bundle.manifest import Bundle
+from tksg.datasets.loading import read_split
+from tksg.drafting.checked_text import backed
+from tksg.inference.plan import plan
+from tksg.inference.stages import Inference, Request
+from tksg.inputs.pictures import read_picture
 from tksg.language.labeler import Labeler
-from tksg.language.plan import plan
-from tksg.language.tokenizer import STOP, TAGS
-from tksg.reading import read_picture
 
 
 def main(dataset: Path, model: Path | None = None, split: str = "test") -> None:
     bundle, studies, labeler = Bundle.open(model), read_split(dataset, split), Labeler()
-    bundle.require_unseen(studies)
+    bundle.require_unseen(study.id for study in studies)
     inference, counts, costs = Inference(bundle, CpuBackend(bundle)), Counter[str](), []
 
     def stated(text: str) -> set[str]:
-        return {name for name, state in labeler.label(text).items() if state == "positive" and name in TAGS}
+        return {
+            name
+            for name, state in labeler.label(text).items()
+            if state == "positive" and name in inference.vocabulary.tags
+        }
 
     def count(name: str, text: str, decisions: dict[str, bool | None]) -> None:
         kept = {m.finding for s in labeler.sentences(text) if backed(s, decisions) for m in s.mentions}
@@ -41,13 +44,13 @@ def main(dataset: Path, model: Path | None = None, split: str = "test") -> None:
         (own,) = inference.answer([request])
         end, tokens = time.perf_counter(), own.hypothesis.tokens
         # All of `answer` is laid at the steps' door, so this is an upper bound.
-        chain_seconds = (end - encoded) * sum(token < STOP for token in tokens) / (len(tokens) + 1)
+        chain_seconds = (end - encoded) * sum(token < inference.vocabulary.stop for token in tokens) / (len(tokens) + 1)
         costs.append(chain_seconds / (end - start - chain_seconds))
         findings, points = own.findings, bundle.manifest.calibration.reading(len(pictures)).points
         count("detectors", inference.vocabulary.decode(tokens), {name: findings[name].present for name in points})
 
         planned = stated(study.report)
-        (told,) = inference.answer([replace(request, plan=plan(planned))])
+        (told,) = inference.answer([replace(request, plan=plan(planned, inference.vocabulary))])
         said = stated(text := inference.vocabulary.decode(told.hypothesis.tokens))
         counts.update(planned=len(planned), said=len(said), both=len(planned & said))
         count("reference", text, dict.fromkeys(planned, True))

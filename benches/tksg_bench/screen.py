@@ -10,12 +10,12 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tksg.datasets import read_dataset
+from tksg.arrays import Floats
+from tksg.datasets.loading import read_dataset
+from tksg.drafting.chest_check.outline import resized
+from tksg.drafting.chest_check.verdicts import BLANK, NOISE, PROBLEMS, Kind, Screen, Verdict, choose
 from tksg.errors import TksgError
-from tksg.outline import resized
-from tksg.pixels import Floats
-from tksg.reading import read_picture
-from tksg.screen import BLANK, NOISE, PROBLEMS, Kind, Screen, Verdict, choose
+from tksg.inputs.pictures import read_picture
 from tksg.tables import read_table
 
 Row = tuple[str, int, int]  # what is counted, how many were right, and of how many
@@ -114,10 +114,10 @@ def main(
     chests: Annotated[list[Path] | None, typer.Option(help="A folder of frontal films to count too.")] = None,
     others: Annotated[list[Path] | None, typer.Option(help="A folder of other pictures to count too.")] = None,
 ) -> None:
-    from tksg.bundle import Bundle
-    from tksg.engine import Engine
+    from tksg.bundle.manifest import Bundle
+    from tksg.drafting.drafter import Drafter
 
-    engine = Engine(Bundle.open(model))
+    engine = Drafter(Bundle.open(model))
     side = engine.bundle.manifest.preprocessing.picture_side
     show(measure(engine.encode, engine.screen, side, data, changed, chests or (), others or ()))
 

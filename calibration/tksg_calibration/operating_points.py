@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tksg.decisions import DEVICES, Clearance, OperatingPoint, Reading
+from tksg.arrays import Floats
+from tksg.bundle.thresholds import DEVICES, Clearance, OperatingPoint, Reading
+from tksg.evaluation.clinical import NORMAL, auroc_series
 from tksg.findings import FINDINGS, NO_FINDING
-from tksg.pixels import Floats
-from tksg.scores.clinical import NORMAL, auroc_series
-from tksg_calibration.probabilities import fit_scaling
+from tksg_calibration.platt import fit_scaling
 
 LEAST_CASES, LEAST_ABNORMAL = 10, 30  # positives, and again negatives, of a finding; abnormal studies of a group
 MISSED = 0.1  # the expected share of new positives that are denied, at most

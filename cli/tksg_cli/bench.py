@@ -35,10 +35,11 @@ def bench(
     """Measure latency, throughput, start-up and memory on this machine. The results name no patient or file."""
     from tempfile import TemporaryDirectory
 
-    from tksg.backends.machine import describe_machine
     from tksg.backends.registry import backend_names, require_backend
-    from tksg.bundle import Bundle
-    from tksg_bench import speed, speed_results
+    from tksg.bundle.manifest import Bundle
+    from tksg.inference.machine import describe_machine
+    from tksg_bench.speed import measure as speed
+    from tksg_bench.speed import results as speed_results
 
     for name in backend or ():
         require_backend(name)

@@ -11,7 +11,7 @@ from tksg_cli.progress import progress_bar, task
 from tksg_cli.train import DatasetArgument, LabelsOption, MoreOption
 
 if TYPE_CHECKING:
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
 
 OutOption = Annotated[Path, typer.Option(metavar="BUNDLE", help="The new bundle's folder.")]
 ModelOption = Annotated[Path | None, typer.Option(metavar="BUNDLE", show_default="the starter")]
@@ -29,9 +29,9 @@ def export(
 ) -> None:
     """Make a float bundle of a run's best checkpoint, and check it against PyTorch."""
     with needs_extra("train"):
-        from tksg.bundle import staged
-        from tksg_calibration.finishing import finish
-        from tksg_train.runs import read_run
+        from tksg.bundle.manifest import staged
+        from tksg_calibration.release import finish
+        from tksg_train.checkpoints import read_run
 
     moved = {"dataset": dataset, "labels": labels, "more": more}
     info = read_run(run).model_copy(update={name: path for name, path in moved.items() if path})
@@ -55,10 +55,10 @@ def quantize(
 ) -> None:
     """Make an int8 bundle, if it passes the accuracy gate on the data set's val split."""
     with needs_extra("train"):
-        from tksg.bundle import Bundle, staged
-        from tksg.datasets import read_dataset, read_splits
-        from tksg_calibration.pruning import pruned
-        from tksg_calibration.quantisation import quantise
+        from tksg.bundle.manifest import Bundle, staged
+        from tksg.datasets.loading import read_dataset, read_splits
+        from tksg_calibration.compression.pruning import pruned
+        from tksg_calibration.compression.quantize import quantise
 
     if more and not prune:
         raise TksgError("--with gives films to --prune. Add that, or leave it out.")
@@ -90,16 +90,16 @@ def calibrate(
     others: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Pictures that it should refuse.")] = None,
 ) -> None:
     """Fit the probabilities, each finding's thresholds and the triage to your own labelled studies."""
-    from tksg.bundle import Bundle, staged
-    from tksg.datasets import read_dataset, select_split
-    from tksg.truth import dataset_labels
-    from tksg_calibration.fitting import HeldOut, calibrated, with_screen
+    from tksg.bundle.manifest import Bundle, staged
+    from tksg.datasets.loading import read_dataset, select_split
+    from tksg.datasets.truth import dataset_labels
+    from tksg_calibration.calibrate import HeldOut, calibrated, with_screen
 
     def held_out(path: Path, table: Path | None) -> HeldOut:
         studies = read_dataset(path, need_reports=False)
         new = all(study.dealt and not bundle.trained_on(study.id) for study in studies)
         chosen = select_split(path, studies, split or ("all" if new else "val"))
-        bundle.require_unseen(chosen)
+        bundle.require_unseen(study.id for study in chosen)
         return HeldOut(chosen, dataset_labels(path, chosen, table))
 
     bundle, pictures = Bundle.open(model), (_pictures(chests), _pictures(others))

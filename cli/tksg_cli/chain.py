@@ -33,18 +33,18 @@ def chain(
     vocabulary: VocabularyOption = None,
 ) -> None:
     """Split each report into CoMT's six answers. Exit status 1 if any is flagged for review."""
-    from tksg.language.chain import Chain, segment
-    from tksg.language.conversations import pairs, write_conversations
+    from tksg.atomic_files import replacing
+    from tksg.datasets.conversations import pairs, write_conversations
+    from tksg.language.comt.chain import Chain, segment
     from tksg.language.labeler import Labeler
-    from tksg.private import replacing
 
     require_distinct(reports, reports / "annotation.json", out, conversations, vocabulary)
     studies, labeler = _studies(reports, split), Labeler(vocabulary)
     if conversations and not all(images for _, _, images in studies):
         raise TksgError(f"--conversations names each report's images. Give {reports} an image column, or a data set.")
     if segmenter:
-        from tksg.language.endpoint import Endpoint
-        from tksg.language.model_segmenter import ask_chain
+        from tksg.language.comt.endpoint import Endpoint
+        from tksg.language.comt.model_segmenter import ask_chain
 
         endpoint = Endpoint(segmenter, os.environ.get("TKSG_API_KEY"), out.with_name(f"{out.name}.replies"))
 
@@ -71,8 +71,8 @@ def chain(
 
 def _studies(path: Path, split: str) -> list[tuple[str, str, list[str]]]:
     """Each study's id, report and images."""
-    from tksg.datasets import read_split
-    from tksg.labels import check_ids
+    from tksg.datasets.labels import check_ids
+    from tksg.datasets.loading import read_split
     from tksg.tables import columns, read_table
 
     if path.is_dir() or path.suffix.lower() == ".json" or {"study", "image"} <= columns(path):
@@ -100,7 +100,7 @@ def lora(
     if release and data != "chained":
         raise TksgError("--release holds chains. Leave it out, or use --data chained.")
     with needs_extra("lora"):
-        from tksg_train.lora import Recipe, run_recipe
+        from tksg_bench.papers.lora import Recipe, run_recipe
 
     with progress_bar() as bar:
         recipe = Recipe(model, data, steps, batch_size, side, seed)

@@ -29,10 +29,10 @@ def compile_engines(
 
     from tksg.backends import Graph
     from tksg.backends.cache import cache_folder
-    from tksg.backends.cards import Cards, find_cards, require_card
-    from tksg.backends.precision import Precision
-    from tksg.backends.tensorrt_engines import RTX_TARGETS, card_target, engine_path, named_target
-    from tksg.bundle import Bundle
+    from tksg.backends.gpu.discovery import Cards, find_cards, require_card
+    from tksg.backends.gpu.precision import Precision
+    from tksg.backends.gpu.tensorrt_engines import RTX_TARGETS, card_target, engine_path, named_target
+    from tksg.bundle.manifest import Bundle
 
     if not target and find_cards() == Cards():
         raise TksgError(f"No NVIDIA card was found. Name the one to build for with --target: {', '.join(RTX_TARGETS)}.")

@@ -10,7 +10,7 @@ from tksg.errors import printable
 from tksg_cli.report import ModelOption
 
 if TYPE_CHECKING:
-    from tksg.backends.trial import Trial
+    from tksg.inference.trial import Trial
 
 
 def doctor(
@@ -18,10 +18,10 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show the driver, cards and libraries, and test and time each back end. It reads no patient's file."""
-    from tksg.backends.machine import anonymous, describe_machine
     from tksg.backends.registry import backend_names
-    from tksg.backends.trial import trial
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
+    from tksg.inference.machine import anonymous, describe_machine
+    from tksg.inference.trial import trial
 
     def say(line: str) -> None:
         if not as_json:

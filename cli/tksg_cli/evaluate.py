@@ -12,14 +12,14 @@ from tksg.errors import TksgError, needs_extra
 from tksg_cli.label import ChexbertOption, VocabularyOption, load_chexbert
 
 if TYPE_CHECKING:
-    from tksg.drafts import Text
-    from tksg.scores.evaluation import Evaluator, Judges, OptionalScores
-    from tksg.scores.predictions import System
+    from tksg.evaluation.evaluation import Evaluator, Judges, OptionalScores
+    from tksg.evaluation.predictions import System
+    from tksg.records import Text
 
 
 def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, layer: int | None) -> "OptionalScores":
-    from tksg.scores.evaluation import OptionalScores
-    from tksg.scores.meteor import start_meteor
+    from tksg.evaluation.evaluation import OptionalScores
+    from tksg.evaluation.meteor import start_meteor
 
     optional = OptionalScores()
     try:
@@ -31,7 +31,7 @@ def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, laye
         optional.notes.append(f"METEOR is left out. {error}")
     if bertscore:
         with needs_extra("bert"):
-            from tksg_train.bertscore import BertScore
+            from tksg_train.pretrained.bertscore import BertScore
         optional.bertscore = scorer = BertScore(bertscore, layer)
         optional.notes.append(f"BERTScore uses {scorer.name}.")
     else:
@@ -40,8 +40,8 @@ def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, laye
 
 
 def model_judges(addresses: list[str], out: Path) -> "Judges":
-    from tksg.language.endpoint import Endpoint
-    from tksg.scores.judges import judge_all
+    from tksg.evaluation.judges import judge_all
+    from tksg.language.comt.endpoint import Endpoint
 
     keys = (os.environ.get(f"TKSG_JUDGE_{number}_KEY") for number in (1, 2))
     judges = [Endpoint(address, key, out / "replies") for address, key in zip(addresses, keys, strict=True)]
@@ -52,8 +52,8 @@ def draft(evaluator: "Evaluator", model: Path | None, backend: str, text: "Text 
     from rich.console import Console
     from rich.progress import Progress
 
-    from tksg.bundle import Bundle
-    from tksg.scores.drafting import run_bundle
+    from tksg.bundle.manifest import Bundle
+    from tksg.evaluation.drafting import run_bundle
 
     papers, console = evaluator.settings.protocol.follows_papers, Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -107,12 +107,12 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the tables.")] = False,
 ) -> None:
     """Score a model's reports against a data set's, beside controls that expose a blind model."""
+    from tksg.evaluation.evaluation import Evaluator, Settings
+    from tksg.evaluation.page import save_evaluation
+    from tksg.evaluation.predictions import read_predictions
+    from tksg.evaluation.protocols import PROTOCOLS
+    from tksg.evaluation.terminal import print_evaluation
     from tksg.language.labeler import Labeler
-    from tksg.scores.evaluation import Evaluator, Settings
-    from tksg.scores.page import save_evaluation
-    from tksg.scores.predictions import read_predictions
-    from tksg.scores.protocols import PROTOCOLS
-    from tksg.scores.terminal import print_evaluation
 
     if model and predictions:
         raise TksgError("Give --model or --predictions, not both. To compare two systems, use --compare.")

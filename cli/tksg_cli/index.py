@@ -11,8 +11,8 @@ from tksg.errors import TksgError, needs_extra, printable
 from tksg_cli.bundles import ModelOption, OutOption
 
 if TYPE_CHECKING:
-    from tksg.archive import Embed
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
+    from tksg.drafting.reindex import Embed
 
 index = typer.Typer(help="Put a site's own reports into a bundle's index, or search it.", no_args_is_help=True)
 
@@ -57,8 +57,8 @@ def search(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the indexed reports that are nearest to a study or a text."""
-    from tksg import archive
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
+    from tksg.drafting import reindex as archive
 
     if bool(images) == bool(text):
         raise TksgError("Give either a study's images or --text.")
@@ -67,8 +67,8 @@ def search(
         query = _encoder(bundle, retriever)([text])[0]
     else:
         from tksg.backends.cpu import CpuBackend
-        from tksg.inference import Inference
-        from tksg.reading import read_picture
+        from tksg.inference.stages import Inference
+        from tksg.inputs.pictures import read_picture
 
         pictures = [read_picture(path, bundle.manifest.preprocessing.picture_side) for path in images or ()]
         first, *others = (image.query for image in Inference(bundle, CpuBackend(bundle)).encode(pictures))
@@ -79,20 +79,20 @@ def search(
 
 
 def _encoder(bundle: "Bundle", retriever: str | None) -> "Embed":
-    from tksg.archive import text_encoder
+    from tksg.drafting.reindex import text_encoder
 
     if not (retriever and bundle.manifest.model["tower"]):
         return text_encoder(bundle)
     with needs_extra("clip"):
-        from tksg_train.towers import load_clip
+        from tksg_train.pretrained.towers import load_clip
     clip = load_clip(retriever)
     return lambda texts: clip.embed_reports(texts).numpy()
 
 
 def _write(reports: Path, out: Path, model: Path | None, retriever: str | None, **options: bool) -> None:
-    from tksg.archive import read_reports, require_index, with_reports
-    from tksg.bundle import TEXTS, Bundle, staged
-    from tksg.labels import listing
+    from tksg.bundle.manifest import TEXTS, Bundle, staged
+    from tksg.drafting.reindex import read_reports, require_index, with_reports
+    from tksg.errors import listing
 
     bundle = require_index(Bundle.open(model))
     with staged(out) as folder:

@@ -20,7 +20,7 @@ ChexbertOption = Annotated[
 
 def load_chexbert(checkpoint: Path) -> "ReportLabeler":
     with needs_extra("bert"):
-        from tksg_train.chexbert import CheXbert
+        from tksg_train.pretrained.chexbert import CheXbert
     return CheXbert(checkpoint)
 
 
@@ -40,7 +40,7 @@ def label(
     chexbert: ChexbertOption = None,
 ) -> None:
     """Label reports with the 14 CheXpert findings."""
-    from tksg.labels import check_ids, write_labels, write_sentences
+    from tksg.datasets.labels import check_ids, write_labels, write_sentences
     from tksg.language.labeler import Labeler
     from tksg.tables import read_table
 

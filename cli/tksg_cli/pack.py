@@ -24,10 +24,10 @@ def pack(
 ) -> None:
     """On a connected machine, make one archive that installs tksg where there is only Python."""
     with needs_extra("pack"):
-        from tksg.bundle import file_hash
-        from tksg.packing import archive
-        from tksg.packing.installer import this_platform, this_python
-        from tksg.packing.targets import Target
+        from tksg.bundle.manifest import file_hash
+        from tksg.offline import archive
+        from tksg.offline.installer import this_platform, this_python
+        from tksg.offline.targets import Target
 
     target = Target(platform or this_platform(), python or this_python())
     typer.echo(f"Gathering the wheels for {target.platform} and Python {target.python}. It takes minutes.", err=True)

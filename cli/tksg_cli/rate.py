@@ -22,9 +22,9 @@ def sheet(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write a sheet on which no draft shows its system."""
-    from tksg.datasets import read_split
-    from tksg.scores.predictions import read_predictions
-    from tksg.scores.ratings import KEY, SHEET, write_sheet
+    from tksg.datasets.loading import read_split
+    from tksg.evaluation.predictions import read_predictions
+    from tksg.evaluation.ratings import KEY, SHEET, write_sheet
 
     chosen = read_split(dataset, split)
     ids = [study.id for study in chosen]
@@ -40,8 +40,8 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """The share of the ratings that are yes, with 95% intervals."""
-    from tksg.scores.layout import cell
-    from tksg.scores.ratings import read_ratings
+    from tksg.evaluation.layout import cell
+    from tksg.evaluation.ratings import read_ratings
 
     if len({path.resolve() for path in sheets}) < len(sheets):
         raise TksgError("One sheet is named twice. Name each rater's sheet once.")

@@ -146,7 +146,7 @@ def _bar(what: str, done: int, total: int) -> Iterator[Callable[[int], None] | N
 
 def _conclude(reports: "Reports", out: Path | None) -> None:
     """Account for every file, and exit."""
-    from tksg.drafts import NOTICE
+    from tksg.records import NOTICE
 
     files = sum(len(record.images) for record in reports) + len(reports.skipped)
     lines = [f"{_count(files, 'file')}, {_count(len(reports), 'study')}"]

@@ -37,9 +37,9 @@ def sweep(
     """Train and score the paper's ablations, and write its tables II and III and its figure 3. Repeat an option to
     give it several values."""
     with needs_extra("train"):
-        from tksg_bench.sweep import Grid, run_sweep
+        from tksg_bench.papers.sweep import Grid, run_sweep
         from tksg_train.config import read_config
-        from tksg_train.training import Inputs
+        from tksg_train.train import Inputs
 
     settings = read_config(config, preset, labeler=labeler, epochs=epochs)
     grid = Grid(

@@ -9,7 +9,7 @@ from tksg.errors import needs_extra
 from tksg_cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
 
 DatasetArgument = Annotated[Path, typer.Argument(help="A manifest, or a public data set's folder or main file.")]
 LabelsOption = Annotated[
@@ -42,8 +42,8 @@ def train(
 ) -> None:
     """Train a model on a data set's train split, and choose its checkpoint on the val split."""
     with needs_extra("train"):
-        from tksg.bundle import Bundle
-        from tksg_train import training
+        from tksg.bundle.manifest import Bundle
+        from tksg_train import train as training
         from tksg_train.config import read_config
 
     bundle = Bundle.open(None if str(start) == "starter" and not start.exists() else start) if start else None

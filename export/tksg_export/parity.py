@@ -7,20 +7,19 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from tksg.arrays import sigmoid, unit
 from tksg.backends.cpu import CpuBackend
-from tksg.bundle import Bundle
-from tksg.datasets import Example
-from tksg.decisions import sigmoid
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.preprocessing import prepare
+from tksg.datasets.loading import Example
 from tksg.errors import TksgError
 from tksg.findings import FOUR_FINDINGS
-from tksg.index import unit
-from tksg.inference import Inference, Request
-from tksg.language.plan import plan
-from tksg.pixels import prepare
-from tksg.reading import read_picture
-from tksg_export.plain_search import plain_search
-from tksg_train.bundles import load_model
-from tksg_train.stages import Encode
+from tksg.inference.plan import plan
+from tksg.inference.stages import Inference, Request
+from tksg.inputs.pictures import read_picture
+from tksg_export.reference_search import plain_search
+from tksg_train.checkpoints import load_model
+from tksg_train.model.stages import Encode
 
 BATCH_SIZES = (1, 3, 16)
 SAME_TOKENS, MAX_DRIFT, RECALL = 0.99, 1e-3, 0.99
@@ -70,7 +69,7 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
         evidence = features[..., :0] if guidance.evidence is None else guidance.evidence
         expected.append(sigmoid(evidence[0].mean(0).numpy()))
         if bundle.manifest.chain:  # plans of no finding, of one and of two in turn
-            requests[-1] = replace(requests[-1], plan=plan(FOUR_FINDINGS[: len(texts) % 3]))
+            requests[-1] = replace(requests[-1], plan=plan(FOUR_FINDINGS[: len(texts) % 3], inference.vocabulary))
         texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, requests[-1].plan or ()))
         advance(len(texts), len(studies))
 

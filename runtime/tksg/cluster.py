@@ -12,14 +12,14 @@ from tempfile import mkdtemp
 from typing import Any
 
 from tksg.backends.cpu import MAX_LANES
-from tksg.bundle import MANIFEST, Bundle
-from tksg.drafts import Case, Draft, Text
+from tksg.bundle.manifest import MANIFEST, Bundle
+from tksg.drafting.drafts import Draft, StudyPictures
 from tksg.errors import TksgError, needs_extra
+from tksg.inputs.eligibility import Rule
+from tksg.inputs.grouping import Study
 from tksg.pipeline import Pipeline, Result
-from tksg.records import Model
+from tksg.records import Model, Text
 from tksg.reporter import load_pipeline
-from tksg.studies.eligibility import Rule
-from tksg.studies.grouping import Study
 from tksg.workers import Workers
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -74,7 +74,7 @@ class Cluster:
         self.key, self.files = (bundle.hash, backend), ray.put({n: (bundle.folder / n).read_bytes() for n in names})
         self.backend_note = f"Ray: {self.slots} workers on {len(nodes)} nodes. Each record names its back end."
 
-    def draft(self, cases: Sequence[Case], text: Text = "checked") -> list[Draft]:
+    def draft(self, cases: Sequence[StudyPictures], text: Text = "checked") -> list[Draft]:
         raise TksgError("A cluster takes whole studies, and no pictures.")
 
 

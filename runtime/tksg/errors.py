@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -23,3 +23,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 def printable(text: str) -> str:
     """Text from a tag or a file name, with the characters that would steer a terminal or break a line spelled out."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listing(ids: Sequence[str], most: int = 10) -> str:
+    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")

@@ -1,28 +1,47 @@
-"""The 14 CheXpert findings, in the order of CheXbert's heads."""
+"""The findings. findings.toml describes them, and a bundle stores the rows that its model was trained with."""
 
-FINDINGS = (
-    "Enlarged Cardiomediastinum",
-    "Cardiomegaly",
-    "Lung Opacity",
-    "Lung Lesion",
-    "Edema",
-    "Consolidation",
-    "Pneumonia",
-    "Atelectasis",
-    "Pneumothorax",
-    "Pleural Effusion",
-    "Pleural Other",
-    "Fracture",
-    "Support Devices",
-    "No Finding",
-)
-NO_FINDING = FINDINGS[-1]
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Region = Literal["lungs", "pleura", "heart", "mediastinum", "bones", "lines and tubes"]
+NO_FINDING = "No Finding"
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One row of the table. No Finding has no region and no wording."""
+
+    parent: str | None = None  # the wider finding: to rule that out would rule this out too
+    region: Region | None = None
+    noun: str = ""  # its name within a sentence
+    present: str = ""  # the plain sentence that states it
+    absent: str = ""  # the plain sentence that rules it out
+    urgency: float = 0  # from 0 to 1
+    disease: bool = True  # whether it makes a study abnormal
+    snomed: str | None = None
+    mesh: list[str] = field(default_factory=list)  # Open-i's codes for it, in lower case
+    nih: list[str] = field(default_factory=list)  # ChestX-ray14's labels
+
+    @property
+    def sided(self) -> bool:
+        return self.region in ("lungs", "pleura")
+
+
+Table = Mapping[str, Definition]
+
+
+def children(table: Table, parent: str) -> list[str]:
+    return [name for name, row in table.items() if row.parent == parent]
+
+
+_ROWS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+TABLE = {name: Definition(**row) for name, row in _ROWS.items()}
+FINDINGS = tuple(TABLE)
+CHEXPERT = FINDINGS[:14]  # the papers' scores are on these, and so is a bundle of format 1
+KINDS = {name: kinds for name in TABLE if (kinds := children(TABLE, name))}
 
 # The findings with enough positives in the IU X-Ray test split to be measured.
 FOUR_FINDINGS = ("Cardiomegaly", "Lung Opacity", "Atelectasis", "Pleural Effusion")
-
-# CheXpert's hierarchy: to deny the first would deny its kinds too
-KINDS = {
-    "Lung Opacity": ("Lung Lesion", "Edema", "Consolidation", "Pneumonia", "Atelectasis"),
-    "Enlarged Cardiomediastinum": ("Cardiomegaly",),
-}

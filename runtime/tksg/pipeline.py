@@ -11,19 +11,19 @@ from typing import Protocol
 
 import numpy as np
 
-from tksg.drafts import Case, Draft, Look, Text
-from tksg.pixels import Floats
-from tksg.reading.files import read_pixels
-from tksg.reading.sources import Problem, Source
-from tksg.records import VERSION, Image, Model, Record, Skipped
-from tksg.studies.eligibility import Rule, objections, ruled_out
-from tksg.studies.grouping import Study
+from tksg.arrays import Floats
+from tksg.drafting.drafts import Draft, ImageResult, StudyPictures
+from tksg.inputs.eligibility import Rule, objections, ruled_out
+from tksg.inputs.files import read_pixels
+from tksg.inputs.grouping import Study
+from tksg.inputs.sources import Problem, Source
+from tksg.records import VERSION, Image, Model, Record, Skipped, Text
 from tksg.workers import WorkerLostError, Workers
 
 SAME_PICTURE = 0.01  # mean difference; above the error of a lossy copy
 
 
-class Drafter(Protocol):
+class Drafting(Protocol):
     """What the pipeline needs of an engine. Several threads may be in `draft` at once."""
 
     @property
@@ -32,7 +32,7 @@ class Drafter(Protocol):
     def backend_note(self) -> str: ...
     @property
     def batch_size(self) -> int: ...
-    def draft(self, cases: Sequence[Case], text: Text = ...) -> list[Draft]: ...
+    def draft(self, cases: Sequence[StudyPictures], text: Text = ...) -> list[Draft]: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Film:
 
     source: Source
     picture: Floats
-    look: Look
+    look: ImageResult
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class _Reading:
     pictures: dict[Source, Floats] = field(default_factory=dict)
     duplicates: dict[Source, Source] = field(default_factory=dict)
 
-    def case(self) -> Case:
+    def case(self) -> StudyPictures:
         tags = [source.tags for source in self.pictures]
         twins = all(source.tags.for_processing for source in self.problems)  # of films that are read
         routine = twins and not any(objections(source.tags) for source in self.study.sources)
         projection = min(filter(None, (tag.projection for tag in tags)), default="")  # AP, if any film is
-        return Case(list(self.pictures.values()), self.study.patient_id, projection, routine)
+        return StudyPictures(list(self.pictures.values()), self.study.patient_id, projection, routine)
 
     def verdict(self) -> Problem | None:
         """Why the engine is not asked. A damaged film fails its study, since it may be the one with the finding."""
@@ -75,7 +75,7 @@ class _Reading:
 
 @dataclass(frozen=True)
 class Pipeline:
-    engine: Drafter
+    engine: Drafting
     model: Model
     side: int
     workers: Workers
@@ -156,7 +156,7 @@ class Pipeline:
         results = []
         for reading in batch:
             if problem := reading.verdict():
-                looks = [Look(None, used=False)] * len(reading.pictures)
+                looks = [ImageResult(None, used=False)] * len(reading.pictures)
                 draft = Draft("failed" if problem.status == "failed" else "refused", looks, problem.reason)
             else:
                 draft = next(drafts)

@@ -8,14 +8,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from tksg.drafts import Text
 from tksg.errors import TksgError
+from tksg.inputs.eligibility import Rule
+from tksg.inputs.grouping import Group, Study
+from tksg.inputs.survey import Survey
 from tksg.outputs.layout import DEFAULT_FORMATS, Format, check_installed
 from tksg.pipeline import Pipeline
-from tksg.records import Model, Record, Skipped, Unwritten
-from tksg.studies.eligibility import Rule
-from tksg.studies.grouping import Group, Study
-from tksg.studies.survey import Survey
+from tksg.records import Model, Record, Skipped, Text, Unwritten
 from tksg.workers import Workers
 
 PathLike = str | os.PathLike[str]
@@ -33,12 +32,12 @@ class Reports(list[Record]):
 
 
 def load_pipeline(model: Path | None, backend: str, workers: Workers) -> Pipeline:
-    from tksg.bundle import Bundle
-    from tksg.engine import Engine
+    from tksg.bundle.manifest import Bundle
+    from tksg.drafting.drafter import Drafter
 
     bundle = Bundle.open(model)
     side = bundle.manifest.preprocessing.picture_side
-    return Pipeline(Engine(bundle, backend), Model(bundle.name, bundle.hash), side, workers)
+    return Pipeline(Drafter(bundle, backend), Model(bundle.name, bundle.hash), side, workers)
 
 
 class Reporter:

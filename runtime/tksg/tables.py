@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tksg.atomic_files import replacing
 from tksg.errors import TksgError
-from tksg.private import replacing
 
 MAX_BYTES = 1 << 30
 DELIMITERS = ",;\t|"

@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 
 from tksg.errors import TksgError
 
+Advance = Callable[[int, int], None]  # is told how much of a job is done, and of how much
+
 T = TypeVar("T")
 
 TIMEOUT = 60.0  # seconds for one call
@@ -103,7 +105,8 @@ class _Worker:
             self.stop()
             if not self.ready:
                 raise TksgError(
-                    f"A reader process did not start. To see why, run: {sys.executable} -c 'import tksg.reading'"
+                    f"A reader process did not start. To see why, run: "
+                    f"{sys.executable} -c 'import tksg.inputs.pictures'"
                 ) from error
             raise WorkerLostError(f"gave no answer in {self.timeout:g} s" if hung.is_set() else "crashed") from error
         finally:
@@ -141,7 +144,7 @@ def serve(timeout: float) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a decoder prints must not reach the pipe
-    import tksg.reading  # noqa: F401
+    import tksg.inputs.pictures  # noqa: F401
 
     answer: object = True  # ready
     while True:

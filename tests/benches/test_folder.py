@@ -2,7 +2,7 @@ import pytest
 
 import stand_in
 from films import write_png
-from tksg.datasets import Example
+from tksg.datasets.loading import Example
 from tksg.errors import TksgError
 from tksg_bench.folder import lay_out, measure
 

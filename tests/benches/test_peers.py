@@ -8,15 +8,15 @@ import torch
 from torch import nn
 
 from tiny import chest
+from tksg.arrays import sigmoid
 from tksg.backends.cpu import CpuBackend
-from tksg.decisions import sigmoid
-from tksg.inference import Inference, Request
-from tksg.outline import resized
-from tksg.pixels import prepare
-from tksg.reading import read_picture
-from tksg.selftest import phantom
-from tksg_bench.films import write_studies
-from tksg_train.bundles import load_model
+from tksg.backends.self_test import phantom
+from tksg.bundle.preprocessing import prepare
+from tksg.drafting.chest_check.outline import resized
+from tksg.inference.stages import Inference, Request
+from tksg.inputs.pictures import read_picture
+from tksg_bench.speed.films import write_studies
+from tksg_train.checkpoints import load_model
 
 pytest.importorskip("ctranslate2")
 from tksg_bench.peers import parts, stacks

@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from films import write_dicom, write_png
-from tksg.screen import Verdict, emptiness
+from tksg.drafting.chest_check.verdicts import Verdict, emptiness
 from tksg.tables import write_table
 from tksg_bench.screen import measure
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from tksg.decisions import sigmoid
+from tksg.arrays import sigmoid
 from tksg.findings import FINDINGS
 from tksg_calibration import operating_points
 from tksg_calibration.operating_points import Sample, fit_reading, least_sensitivity

@@ -7,19 +7,19 @@ import torch
 from safetensors.numpy import load, save
 
 from tiny import write_dataset
-from tksg.datasets import read_dataset
+from tksg.backends.self_test import phantom
+from tksg.bundle.preprocessing import Preprocessing, prepare
+from tksg.datasets.loading import read_dataset
+from tksg.drafting.chest_check.verdicts import PROBLEMS, Kind, Screen, emptiness
 from tksg.errors import TksgError
-from tksg.pixels import Preprocessing, prepare
-from tksg.reading import read_picture
-from tksg.screen import PROBLEMS, Kind, Screen, emptiness
-from tksg.selftest import phantom
+from tksg.inputs.pictures import read_picture
 from tksg.tables import read_table
-from tksg_calibration.lessons import Film, lessons
-from tksg_calibration.negatives import NEGATIVES
-from tksg_calibration.screen import fit_screen
-from tksg_calibration.variations import SIDE, spread
-from tksg_calibration.views import guess_views
-from tksg_train.swin import Swin, SwinConfig
+from tksg_calibration.chest_check.augmentation import SIDE, spread
+from tksg_calibration.chest_check.fit import fit_screen
+from tksg_calibration.chest_check.samples import Film, lessons
+from tksg_calibration.chest_check.synthetic import NEGATIVES
+from tksg_calibration.chest_check.views import guess_views
+from tksg_train.model.swin import Swin, SwinConfig
 
 
 @pytest.fixture(scope="module")

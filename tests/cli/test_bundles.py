@@ -8,11 +8,10 @@ import pytest
 
 from commands import tksg
 from tiny import HEARTS, chest
-from tksg.bundle import SCREEN, WEIGHTS, Bundle
+from tksg.bundle.manifest import SCREEN, WEIGHTS, Bundle
 from tksg.errors import TksgError
-from tksg_calibration import gate
-from tksg_train.bundles import load_model
-from tksg_train.runs import read_run
+from tksg_calibration.compression import gate
+from tksg_train.checkpoints import load_model, read_run
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from typer.testing import CliRunner
 
-from tksg.datasets import read_dataset
+from tksg.datasets.conversations import read_release
+from tksg.datasets.loading import read_dataset
 from tksg.errors import TksgError
-from tksg.language import endpoint
-from tksg.language.conversations import read_release
+from tksg.language.comt import endpoint
 from tksg.tables import read_table, write_table
 from tksg_cli.main import app
 

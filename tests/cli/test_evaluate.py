@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from tksg.bundle import Bundle
-from tksg.drafts import Draft, Finding, Similar
+from tksg.bundle.manifest import Bundle
+from tksg.drafting.drafts import Draft
 from tksg.errors import TksgError
+from tksg.records import Finding, Similar
 from tksg.tables import write_table
 from tksg_cli.main import app
 
@@ -45,7 +46,7 @@ def engine(monkeypatch):
         for case in cases:
             sick = bool(case.pictures[0][0, 0] > 0.5)
             similar = [Similar(f"#{case.patient}", 1.0), Similar("#train1", 0.9)]
-            findings = {"Cardiomegaly": Finding(0.8 if sick else 0.1, sick)}
+            findings = {"Cardiomegaly": Finding(0.8 if sick else 0.1, "present" if sick else "absent")}
             reported = Draft("reported", [], report=SICK if sick else NORMAL, findings=findings, similar=similar)
             drafts.append(Draft("refused", [], "Not a chest film.") if sick and screen else reported)
         return drafts
@@ -58,8 +59,8 @@ def engine(monkeypatch):
         trained_on=lambda study: study.startswith("train"),
     )
     bundle.require_unseen = lambda studies: Bundle.require_unseen(bundle, studies)
-    monkeypatch.setattr("tksg.bundle.Bundle.open", lambda path: bundle)
-    monkeypatch.setattr("tksg.scores.drafting.Engine", lambda bundle, backend: SimpleNamespace(draft=draft))
+    monkeypatch.setattr("tksg.bundle.manifest.Bundle.open", lambda path: bundle)
+    monkeypatch.setattr("tksg.evaluation.drafting.Drafter", lambda bundle, backend: SimpleNamespace(draft=draft))
     return calls
 
 

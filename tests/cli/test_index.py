@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from commands import tksg
-from tksg.bundle import INDEX, STUDIES, WEIGHTS, Bundle
+from tksg.arrays import unit
+from tksg.bundle.manifest import INDEX, STUDIES, WEIGHTS, Bundle
+from tksg.bundle.retrieval import ReportIndex, index_files
 from tksg.errors import TksgError
-from tksg.index import ReportIndex, index_files, unit
 from tksg.tables import write_table
 
 GRANULOMA = "A granuloma lies in the left lung."

@@ -13,9 +13,9 @@ from packaging.requirements import Requirement
 from commands import tksg
 from servers import isolated, program
 from tksg.errors import TksgError
-from tksg.packing.installer import this_python
-from tksg.packing.targets import Target
-from tksg.packing.wheels import closure
+from tksg.offline.installer import this_python
+from tksg.offline.targets import Target
+from tksg.offline.wheels import closure
 
 data_store = pytest.importorskip("data_store")
 NOBODY = 65534

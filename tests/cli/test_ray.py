@@ -10,7 +10,7 @@ import pytest
 from commands import tksg
 from films import write_dicom
 from servers import isolated
-from tksg.reading import read_picture
+from tksg.inputs.pictures import read_picture
 
 data_store = pytest.importorskip("data_store")
 pytest.importorskip("ray")

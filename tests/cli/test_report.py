@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import stand_in
 from films import write_dicom, write_png
 from tksg import reporter
-from tksg.drafts import NOTICE
 from tksg.errors import TksgError
+from tksg.records import NOTICE
 from tksg_cli.main import app
 
 STUDIES = 150

@@ -13,15 +13,14 @@ from safetensors.numpy import load_file
 from commands import tksg
 from tiny import HEARTS, chest, report
 from tiny_clips import EMBEDDING, write_clip
-from tksg.bundle import SCREEN, Bundle
+from tksg.arrays import unit
+from tksg.bundle.manifest import SCREEN, Bundle
 from tksg.errors import TksgError
-from tksg.index import unit
 from tksg.tables import read_table, write_table
-from tksg_calibration import finishing
-from tksg_train.bundles import load_model
+from tksg_calibration import release as finishing
+from tksg_train.checkpoints import BEST, best_model, load_model, read_run
 from tksg_train.config import read_config
 from tksg_train.loop import Loop
-from tksg_train.runs import BEST, best_model, read_run
 
 TUNED = "\n[tuning]\nepochs = 2\nfrozen_stages = 1\nbatch_size = 7\nlearning_rate = 0.002\nwarm_up = 2\n"
 
@@ -116,8 +115,8 @@ def test_a_two_tower_bundle_matches_pytorch_and_takes_more_reports(train, export
 
 @pytest.mark.parametrize(("kind", "least"), [("clip", 0.6), ("medclip", 0.9)])  # the first also reads the length
 def test_a_teacher_passes_its_likeness_of_reports_to_the_built_in_retriever(kind, least, train, tmp_path):
-    from tksg.language.tokenizer import Vocabulary
-    from tksg_train.towers import load_clip
+    from tksg.bundle.tokenizer import Vocabulary
+    from tksg_train.pretrained.towers import load_clip
 
     tksg(*train("run", "--retriever", write_clip(tmp_path / kind, kind), "--epochs", 1))
     model, texts = best_model(tmp_path / "run"), [report(number) for number in range(22, 46)]
@@ -146,8 +145,8 @@ def test_the_paper_preset_needs_its_models_or_named_substitutes(tiny_dataset, tr
 
 
 def test_a_few_reports_give_as_many_concepts_as_they_have(tiny_dataset, tmp_path):
-    from tksg_train.training import Inputs
-    from tksg_train.training import train as fit
+    from tksg_train.train import Inputs
+    from tksg_train.train import train as fit
 
     config = read_config(tiny_dataset.with_name("settings.toml"), epochs=1, model={"concepts": 100, "keywords": 20})
     fit(Inputs(tiny_dataset), tmp_path, config)
@@ -157,8 +156,8 @@ def test_a_few_reports_give_as_many_concepts_as_they_have(tiny_dataset, tmp_path
 
 def test_studies_with_labels_alone_teach_the_detector_and_not_the_decoder(train, tiny_dataset, tmp_path):
     from tksg_train.loop import Share
-    from tksg_train.training import Inputs
-    from tksg_train.training import train as fit
+    from tksg_train.train import Inputs
+    from tksg_train.train import train as fit
 
     config = read_config(tiny_dataset.with_name("settings.toml"), epochs=1)
     task, _ = fit(Inputs(tiny_dataset, more=[label_only(tmp_path / "other")]), tmp_path / "run", config)

@@ -1,4 +1,4 @@
-from tksg.datasets import read_splits
+from tksg.datasets.loading import read_splits
 from tksg_export.parity import measure_parity
 
 

@@ -18,7 +18,7 @@ import tksg
 from films import dataset, film, save, stored, write_dicom, write_png
 from tksg import pipeline
 from tksg.errors import TksgError
-from tksg.studies import survey
+from tksg.inputs import survey
 from tksg.workers import Workers
 
 
@@ -331,7 +331,7 @@ def test_reading_and_writing_open_no_socket(tmp_path):
         sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and print(event))
         import stand_in
         from pathlib import Path
-        from tksg.reading import read_picture
+        from tksg.inputs.pictures import read_picture
         from tksg.workers import Workers
         read_picture(Path(sys.argv[1]), 64)  # what a reader process does
         print(stand_in.make_reporter(Workers(1)).report(sys.argv[1], out=sys.argv[2])[0].status)

@@ -12,11 +12,11 @@ from PIL import Image
 from films import write_dicom
 from tksg import Reporter
 from tksg.backends.cpu import LONE_RUNS, CpuBackend
-from tksg.bundle import STARTER, Bundle
-from tksg.datasets import read_splits
-from tksg.inference import Inference, Request
+from tksg.bundle.manifest import STARTER, Bundle
+from tksg.datasets.loading import read_splits
+from tksg.inference.stages import Inference, Request
+from tksg.inputs.pictures import read_picture
 from tksg.language.labeler import Labeler, strongest
-from tksg.reading import read_picture
 
 data_store = pytest.importorskip("data_store")
 RG1 = Path(data_store.__file__).parent / "data" / "RG1_UNCR.dcm"

@@ -7,8 +7,8 @@ from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.tables import read_table, write_table
 from tksg_cli.main import app
-from tksg_train.bertscore import BertScore
-from tksg_train.chexbert import CheXbert
+from tksg_train.pretrained.bertscore import BertScore
+from tksg_train.pretrained.chexbert import CheXbert
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "no", "edema", "effusion", "##s", "heart", "big"]
 REPORTS = ["No EDEMA.", "big heart.\n  effusions", "edema " * 100, "qwerty", "no effusion. no edema. big heart."]

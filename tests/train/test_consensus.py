@@ -1,7 +1,7 @@
+from tksg.bundle.tokenizer import Vocabulary
+from tksg.inference.plan import chained
 from tksg.language.labeler import Labeler
-from tksg.language.plan import chained
-from tksg.language.tokenizer import Vocabulary
-from tksg_train.consensus import with_consensus
+from tksg_train.data.consensus import with_consensus
 
 
 def test_the_consensus_is_the_common_wording_and_never_denies_what_is_stated():
@@ -14,7 +14,7 @@ def test_the_consensus_is_the_common_wording_and_never_denies_what_is_stated():
     ]
     labeler, vocabulary = Labeler(), Vocabulary.learn([("a", report) for report in reports], 1)
     chains = with_consensus([chained(labeler.sentences(r), vocabulary) for r in reports], reports, vocabulary, labeler)
-    texts = [vocabulary.decode(chain.tokens()) for chain in chains]
+    texts = [vocabulary.decode(chain.tokens(vocabulary)) for chain in chains]
     assert texts[5] == reports[0]
     assert "clear" not in texts[6]
     assert texts[8].startswith("The heart is enlarged.")

@@ -3,10 +3,10 @@ import torch
 from huggingface_hub import snapshot_download
 from rich.progress import Progress
 
-from tksg.datasets import read_split
+from tksg.datasets.loading import read_split
 from tksg.errors import TksgError
-from tksg.scores.predictions import read_predictions
-from tksg_train import lora
+from tksg.evaluation.predictions import read_predictions
+from tksg_bench.papers import lora
 
 
 def test_the_recipe_tunes_smolvlm_writes_predictions_and_keeps_runs_apart(tiny_dataset, tmp_path, monkeypatch):

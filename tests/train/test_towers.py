@@ -14,9 +14,9 @@ from transformers import BertTokenizer
 from tiny import chest, report
 from tiny_clips import EMBEDDING, KINDS, SIDE, make_clip, save_clip
 from tksg.errors import TksgError
-from tksg_export.graphs import export_stage
-from tksg_train import open_clips
-from tksg_train.towers import build_tower, load_clip
+from tksg_export.onnx_graphs import export_stage
+from tksg_train.pretrained import open_clips
+from tksg_train.pretrained.towers import build_tower, load_clip
 
 TEXTS = [report(3), "No pneumothorax.", report(0) * 30, report(3), *map(report, range(8))]
 

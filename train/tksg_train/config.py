@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tksg.bundle import WITH_KEYWORDS, WITH_TOPICS
+from tksg.bundle.manifest import WITH_KEYWORDS, WITH_TOPICS, SearchConfig
 from tksg.errors import TksgError
-from tksg.search import SearchConfig
-from tksg_train.swin import SwinConfig
+from tksg_train.model.swin import SwinConfig
 
 Variant = Literal["base", "tsg", "ksg", "tksg"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

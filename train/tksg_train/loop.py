@@ -21,8 +21,8 @@ from rich.progress import Progress
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from tksg.atomic_files import replacing
 from tksg.errors import TksgError
-from tksg.private import replacing
 from tksg_train.config import Precision
 
 T = TypeVar("T")

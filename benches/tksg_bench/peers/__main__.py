@@ -17,17 +17,17 @@ import numpy as np
 import typer
 
 from tksg import Reporter
-from tksg.backends.machine import describe_machine
-from tksg.bundle import Bundle
-from tksg.datasets import read_split
-from tksg.drafts import Case
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.preprocessing import prepare
+from tksg.datasets.loading import read_split
+from tksg.drafting.drafts import StudyPictures
 from tksg.errors import TksgError, needs_extra
-from tksg.pixels import prepare
-from tksg.reading import read_picture
+from tksg.inference.machine import describe_machine
+from tksg.inputs.pictures import read_picture
 from tksg.workers import usable_cores
-from tksg_bench.films import Study, write_studies
 from tksg_bench.folder import TKSG
-from tksg_bench.watching import watch
+from tksg_bench.speed.films import Study, write_studies
+from tksg_bench.speed.watching import watch
 
 with needs_extra("peers"):
     from tksg_bench.peers.parts import write_int8
@@ -54,7 +54,7 @@ def one_at_a_time(bundle: Bundle, reporter: Reporter, parts: Path, studies: Sequ
     for study in studies:
         pixels = np.array([[prepare(picture, bundle.manifest.preprocessing) for picture in study]])
         turns = {name: partial(team.draft, name, pixels) for name in PEERS}
-        for name, work in (turns | {OURS: partial(reporter.pipeline.engine.draft, [Case(study)])}).items():
+        for name, work in (turns | {OURS: partial(reporter.pipeline.engine.draft, [StudyPictures(study)])}).items():
             times[name].append(timed(work))
     return {name: seconds[WARM_UP:] for name, seconds in times.items()}
 

@@ -12,12 +12,12 @@ from ctranslate2.specs import Activation, TransformerDecoderSpec, WhisperSpec
 from torch import Tensor, nn
 from transformers import MBartConfig, MBartForConditionalGeneration, WhisperConfig, WhisperModel
 
-from tksg.bundle import Bundle
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.tokenizer import END, NORMAL, PAD, START
 from tksg.errors import TksgError
-from tksg.language.tokenizer import END, NORMAL, PAD, START
-from tksg_train.bundles import load_model
-from tksg_train.model import Tksg
-from tksg_train.swin import FeedForward, WindowAttention
+from tksg_train.checkpoints import load_model
+from tksg_train.model.swin import FeedForward, WindowAttention
+from tksg_train.model.tksg import Tksg
 
 PROMPT = [START, NORMAL]  # neither library can follow a plan, so the peers write the shortest kind of report
 GRAPHS = ("trunk", "pruned", "tower", "guide")

@@ -13,11 +13,11 @@ from PIL import Image
 from pydicom.pixels.processing import apply_modality_lut, apply_voi_lut
 from transformers.modeling_outputs import BaseModelOutput
 
+from tksg.arrays import Floats
 from tksg.backends.onnx_runtime import ort
-from tksg.bundle import Bundle
-from tksg.index import ReportIndex
-from tksg.language.tokenizer import END
-from tksg.pixels import Floats
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.retrieval import ReportIndex
+from tksg.bundle.tokenizer import END
 from tksg_bench.peers.parts import GRAPHS, PROMPT, modules
 
 Drafts = tuple[list[list[int]], Floats]  # each study's tokens and probabilities

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tksg.errors import TksgError
 
 if TYPE_CHECKING:
-    from tksg.bundle import Bundle
+    from tksg.bundle.manifest import Bundle
 
 Graph = Literal["encode", "guide", "step"]
 NEXT = "next_"  # a graph's output `next_x` becomes the buffer `x`

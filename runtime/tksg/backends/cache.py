@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from platformdirs import user_cache_path
 
-from tksg.bundle import file_hash
+from tksg.bundle.manifest import file_hash
 
 
 def cache_folder() -> Path:

@@ -8,10 +8,11 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from tksg.arrays import Arrays
 from tksg.backends import NEXT, Backend, Graph, Workspace
 from tksg.backends.cache import compiled
 from tksg.backends.onnx_runtime import ort
-from tksg.bundle import WEIGHTS, Arrays, Bundle
+from tksg.bundle.manifest import WEIGHTS, Bundle
 from tksg.workers import usable_cores
 
 FORM = 2  # raise it when cpu_graphs.py would write other graphs

@@ -7,7 +7,7 @@ import onnx
 from onnx import NodeProto, helper
 
 from tksg.backends.graphs import Constant, Int8Linear, bind
-from tksg.bundle import Bundle
+from tksg.bundle.manifest import Bundle
 
 CONTRIB = "com.microsoft"
 

@@ -10,9 +10,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
-from tksg.bundle import Bundle
-from tksg.pixels import Floats
-from tksg.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
+from tksg.arrays import Floats
+from tksg.bundle.manifest import Bundle
+from tksg.bundle.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from importlib.metadata import entry_points
 
 from tksg.backends import Backend
-from tksg.bundle import Bundle
+from tksg.backends.self_test import self_test
+from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError
-from tksg.selftest import self_test
 
 GROUP = "tksg.backends"
 

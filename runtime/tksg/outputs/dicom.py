@@ -7,9 +7,9 @@ from io import BytesIO
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import UID, BasicTextSRStorage, EncapsulatedPDFStorage, ExplicitVRLittleEndian
 
+from tksg.inputs.identity import COPIED, Instance
 from tksg.outputs.document import Document, NoIdentityError, derived_uuid, software_version
 from tksg.outputs.wording import Section
-from tksg.reading.identity import COPIED, Instance
 
 Code = tuple[str, str, str]  # value, scheme, meaning
 

@@ -8,8 +8,8 @@ from functools import cache, cached_property
 from importlib.metadata import version
 
 from tksg.errors import TksgError
+from tksg.inputs.identity import Identity, legible
 from tksg.outputs.wording import Narrative, narrative
-from tksg.reading.identity import Identity, legible
 from tksg.records import Record
 
 NAMESPACE = uuid.UUID("0b0f6c0e-5d0b-4f4e-9a57-3c1d6a7e42b9")  # of every UID and id that tksg makes

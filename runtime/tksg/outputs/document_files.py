@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tksg.atomic_files import replacing
+from tksg.inputs.grouping import Study
 from tksg.outputs.layout import SUFFIXES, Kind, file_stem
 from tksg.outputs.rendering import start_rendering
-from tksg.private import replacing
 from tksg.records import Record, Unwritten
-from tksg.studies.grouping import Study
 from tksg.workers import Workers
 
 OURS = re.compile(r"(?P<stem>[\w.-]*-[0-9a-f]{12})-(?P<revision>[0-9a-f]{16})\.(dcm|pdf|hl7|json)")

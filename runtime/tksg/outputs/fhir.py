@@ -5,8 +5,8 @@ import json
 from html import escape
 from typing import Any
 
+from tksg.inputs.dicom_header import parse_date
 from tksg.outputs.document import Document, derived_uuid
-from tksg.reading.dicom_header import parse_date
 
 HL7 = "http://terminology.hl7.org/CodeSystem"
 GENDERS = {"M": "male", "F": "female", "O": "other"}

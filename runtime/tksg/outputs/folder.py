@@ -8,13 +8,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tksg.atomic_files import owner_only, replacing
 from tksg.errors import TksgError
+from tksg.inputs.grouping import Study
 from tksg.outputs.layout import DOCUMENTS, FORMATS, OWN_NAMES, REPORTS, SKIPPED, STATE, UNWRITTEN, Format
 from tksg.outputs.previews import preview
 from tksg.pipeline import Result
-from tksg.private import owner_only, replacing
 from tksg.records import VERSION, Record, Skipped, Unwritten
-from tksg.studies.grouping import Study
 from tksg.workers import Workers
 
 

@@ -16,8 +16,8 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, Paragraph, SimpleDocTemplate, Table
 
 from tksg.errors import printable
+from tksg.inputs.dicom_header import parse_date
 from tksg.outputs.document import Document, software_version
-from tksg.reading.dicom_header import parse_date
 
 MARGIN = 56  # points
 WIDTH = A4[0] - 2 * MARGIN

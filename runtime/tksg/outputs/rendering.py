@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cache, partial
 
 from tksg.errors import TksgError
+from tksg.inputs.sources import Source
 from tksg.outputs.layout import Kind
-from tksg.reading.sources import Source
 from tksg.records import Record, Unwritten
 from tksg.workers import WorkerLostError, Workers
 
@@ -29,9 +29,9 @@ def _wait(future: Future[Rendered], record: Record, kinds: Sequence[Kind]) -> Re
 
 
 def render(record: Record, sources: Sequence[Source], kinds: Sequence[Kind], replaces: Sequence[str]) -> Rendered:
+    from tksg.inputs.identity import read_identity
     from tksg.outputs import dicom, fhir, hl7
     from tksg.outputs.document import Document
-    from tksg.reading.identity import read_identity
 
     @cache
     def document() -> Document:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tksg.atomic_files import replacing
 from tksg.errors import printable
 from tksg.outputs.layout import file_stem
 from tksg.outputs.wording import not_assessed
-from tksg.private import replacing
 from tksg.records import Record
 
 OURS = re.compile(r"[\w.-]*-[0-9a-f]{12}\.txt")

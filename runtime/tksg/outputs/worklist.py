@@ -6,10 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from tksg.drafts import NOTICE
+from tksg.atomic_files import replacing
 from tksg.findings import NO_FINDING
-from tksg.private import replacing
-from tksg.records import Record, Skipped
+from tksg.records import NOTICE, Record, Skipped
 
 GROUPS = ("failed", "refused", "abnormal", "review", "likely normal")
 # What cannot wait comes first. The findings that are not named here follow.

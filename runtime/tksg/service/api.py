@@ -15,14 +15,13 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.formparsers import MultiPartParser
 
-from tksg.drafts import NOTICE
 from tksg.errors import TksgError
+from tksg.inputs.survey import Survey
 from tksg.outputs.layout import Kind, check_installed
 from tksg.outputs.rendering import start_rendering
-from tksg.records import Image, Record, Skipped, Unwritten
+from tksg.records import NOTICE, Image, Record, Skipped, Unwritten
 from tksg.service.audit import Audit
 from tksg.service.batching import Batcher
-from tksg.studies.survey import Survey
 
 MEDIA: dict[Kind, str] = {
     "sr": "application/dicom",

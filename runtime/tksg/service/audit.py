@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from tksg.private import owner_only
+from tksg.atomic_files import owner_only
 from tksg.records import Record
 
 VERSION = 1

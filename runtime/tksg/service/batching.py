@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
+from tksg.inputs.grouping import Study
 from tksg.pipeline import Pipeline
 from tksg.records import Record
-from tksg.studies.grouping import Study
 
 
 class Batcher:

@@ -6,16 +6,16 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from tksg.drafting.checked_text import OPEN, REVIEW
 from tksg.errors import TksgError
-from tksg.language.checking import OPEN, REVIEW
+from tksg.inputs.files import read_sources
+from tksg.inputs.grouping import Study, group_studies
 from tksg.outputs.rendering import start_rendering
-from tksg.reading.files import read_sources
 from tksg.records import Record, Unwritten
 from tksg.service.audit import Audit
 from tksg.service.batching import Batcher
 from tksg.service.receiver import TIMEOUT
 from tksg.service.spool import Entry, Spool
-from tksg.studies.grouping import Study, group_studies
 from tksg.workers import WorkerLostError
 
 LATE = "The study came in parts, and this draft rests on only one of them. Send the whole study again."

@@ -14,11 +14,11 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
+from tksg.atomic_files import replacing
 from tksg.errors import TksgError
+from tksg.inputs.files import read_source
+from tksg.inputs.identity import read_identity
 from tksg.outputs.dicom import IMPLEMENTATION, implementation_name
-from tksg.private import replacing
-from tksg.reading.files import read_source
-from tksg.reading.identity import read_identity
 from tksg.service.audit import Audit
 from tksg.service.settings import Dicom
 from tksg.service.spool import Spool, digest

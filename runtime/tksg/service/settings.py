@@ -20,9 +20,9 @@ from pydantic import (
 )
 
 from tksg.errors import TksgError
+from tksg.inputs.eligibility import Rule
+from tksg.inputs.grouping import Group
 from tksg.outputs.layout import DEFAULT_FORMATS, Format
-from tksg.studies.eligibility import Rule
-from tksg.studies.grouping import Group
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:

@@ -14,8 +14,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tksg.atomic_files import replacing, sync_folder
 from tksg.errors import TksgError
-from tksg.private import replacing, sync_folder
 
 
 def digest(content: object) -> str:

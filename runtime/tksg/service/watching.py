@@ -6,11 +6,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from tksg.reading.files import stamp_of
+from tksg.inputs.eligibility import Rule
+from tksg.inputs.files import stamp_of
+from tksg.inputs.grouping import Study
 from tksg.reporter import Reporter
 from tksg.service.settings import Watch
-from tksg.studies.eligibility import Rule
-from tksg.studies.grouping import Study
 
 Stamps = dict[str, tuple[int, ...]]
 

@@ -1,0 +1,1 @@
+"""Pruning and int8, and the accuracy gate that judges them."""

@@ -1,0 +1,98 @@
+"""What each linear layer of a float bundle is fed, on real studies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import NodeProto
+
+from tksg.arrays import Arrays, Floats
+from tksg.backends.cpu import CpuBackend, Session
+from tksg.backends.graphs import bind, linear_layers
+from tksg.bundle.manifest import Bundle
+from tksg.datasets.loading import Example
+from tksg.inference.stages import Inference
+from tksg.workers import Advance
+from tksg_calibration.compression.gate import outcomes
+
+MOST_ROWS = 256  # of one call that enter the products; an early stage has thousands of like patches
+
+
+@dataclass
+class Inputs:
+    """Running statistics of one layer's input rows."""
+
+    producer: NodeProto | None  # the node that feeds this layer and nothing else
+    low: Floats
+    high: Floats
+    total: Floats
+    products: Floats  # the sum of x x^T
+    counted: int = 0  # the rows in both sums
+    rows: int = 0
+
+    def add(self, rows: Floats) -> None:
+        np.minimum(self.low, rows.min(0), out=self.low)
+        np.maximum(self.high, rows.max(0), out=self.high)
+        sample = rows[np.random.default_rng(self.rows).permutation(len(rows))[:MOST_ROWS]]
+        self.total += sample.sum(0)
+        self.products += sample.T @ sample
+        self.counted += len(sample)
+        self.rows += len(rows)
+
+    @property
+    def mean(self) -> Floats:
+        return self.total / self.counted
+
+    @property
+    def covariance(self) -> Floats:
+        return np.asarray(self.products / self.counted - np.outer(self.mean, self.mean))
+
+
+class ObservedSession(Session):
+    def __init__(self, bundle: Bundle, graph: str, seen: dict[str, Inputs]) -> None:
+        plain = onnx.load(bundle.path(f"{graph}.onnx")).graph
+        self.seen = seen
+        self.sources = {weight: node.input[0] for weight, node in linear_layers(plain).items()}
+        uses = [value for node in plain.node if node.op_type != "Shape" for value in node.input]
+        uses += [value.name for value in plain.output]
+        self.producers = {node.output[0]: node for node in plain.node if uses.count(node.output[0]) == 1}
+        model = bind(bundle, graph)
+        self.results = [value.name for value in model.graph.output]
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=n) for n in sorted({*self.sources.values()} - {*self.results})
+        )
+        super().__init__(model.SerializeToString())
+        del self.targets[len(self.results) :]
+
+    def run(self, buffers: Arrays) -> list[NDArray[Any]]:
+        values = dict(zip(self.outputs, super().run(buffers), strict=True))
+        for weight, source in self.sources.items():
+            width = values[source].shape[-1]
+            if weight not in self.seen:
+                low, high, total = (np.full(width, start, np.float32) for start in (np.inf, -np.inf, 0))
+                products = np.zeros((width, width), np.float32)
+                self.seen[weight] = Inputs(self.producers.get(source), low, high, total, products)
+            self.seen[weight].add(values[source].reshape(-1, width))
+        return [values[name] for name in self.results]
+
+
+class Observer(CpuBackend):
+    def __init__(self, bundle: Bundle) -> None:
+        self.seen: dict[str, Inputs] = {}
+        super().__init__(bundle)
+        self.lanes = 1
+
+    def session(self, bundle: Bundle, graph: str, threads: int = 1) -> Session:
+        return ObservedSession(bundle, graph, self.seen)
+
+
+def observe(bundle: Bundle, studies: Sequence[Example], advance: Advance) -> dict[str, Inputs]:
+    """By the name of each layer's weight."""
+    observer = Observer(bundle)
+    inference = Inference(bundle, observer)
+    inference.phrases = None  # so that the losing beams are seen too
+    outcomes(inference, studies, advance)
+    return observer.seen

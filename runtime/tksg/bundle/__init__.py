@@ -1,0 +1,1 @@
+"""A trained model and all that was fitted on top of it."""

@@ -1,0 +1,1 @@
+"""Studies with their signed reports and labels."""

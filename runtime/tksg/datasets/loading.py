@@ -1,0 +1,111 @@
+"""Data sets: studies with their images, reports and splits."""
+
+import hashlib
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from tksg.datasets.examples import Example
+from tksg.datasets.public import recognise
+from tksg.errors import TksgError
+from tksg.findings import FINDINGS
+from tksg.inputs.files import read_source
+from tksg.inputs.manifests import Entry, read_manifest
+from tksg.inputs.sources import Tags
+from tksg.language.labeler.sections import sections
+from tksg.tables import columns
+
+__all__ = ["Example", "own_labels", "read_dataset", "read_split", "read_splits", "select_split"]
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+VAL_SHARE, TEST_SHARE = 0.1, 0.2  # of the patients, as in R2Gen's split of IU X-Ray
+
+
+def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> list[Example]:
+    """The studies of a public data set or of a manifest; with `need_reports`, those that have one.
+
+    A study with no split takes its patient's; patients with none are dealt out by `seed`.
+    """
+    known = recognise(path)
+    examples = known.read(known.path) if known else _manifest(path)
+    if not examples:
+        raise TksgError(f"{path} holds no study.")
+    if repeated := [study for study, count in Counter(e.id for e in examples).items() if count > 1]:
+        raise TksgError(f"{path} lists the study {repeated[0]} more than once. Give each study an id of its own.")
+    bare = [example.id for example in examples if not example.report]
+    if need_reports and bare and (len(bare) == len(examples) or not own_labels(path)):
+        raise TksgError(
+            f"{path}: {len(bare)} of {len(examples)} studies have no report, the first being {bare[0]}. "
+            "Give each a report, or leave it out."
+        )
+    splits = _splits(path, examples, seed)
+    return [replace(e, split=splits[e.patient], dealt=not e.split) for e in examples if e.report or not need_reports]
+
+
+def read_split(path: Path, split: str) -> list[Example]:
+    return select_split(path, read_dataset(path), split)
+
+
+def select_split(path: Path, studies: list[Example], split: str) -> list[Example]:
+    """From the studies that were read from `path`."""
+    if not (chosen := [study for study in studies if split.lower() in (study.split, "all")]):
+        splits = ", ".join(sorted({study.split for study in studies} | {"all"}))
+        raise TksgError(f"{path} has no study in the split '{split}'. Choose a --split among: {splits}.")
+    return chosen
+
+
+def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
+    """The train and val studies that have a report."""
+    examples = [example for example in read_dataset(dataset, need_reports=False) if example.report]
+    train, val = ([example for example in examples if example.split == split] for split in ("train", "val"))
+    if not (train and val):
+        raise TksgError(f"{dataset} needs studies with reports in both the train and the val split.")
+    return train, val
+
+
+def own_labels(path: Path) -> Path | None:
+    """The table of labels that comes with a data set."""
+    if known := recognise(path):
+        return known.labels
+    return path if columns(path) & set(map(str.lower, FINDINGS)) else None
+
+
+def _manifest(path: Path) -> list[Example]:
+    entries = read_manifest(path)
+    if missing := [image for entry in entries for image in entry.images if not image.is_file()]:
+        raise TksgError(
+            f"{path}: {len(missing)} of its images are missing, the first being {missing[0]}. "
+            "Give each image's path in full, or from the manifest's folder."
+        )
+    return list(map(_example, entries))
+
+
+def _example(entry: Entry) -> Example:
+    """Where the table names no patient, DICOM tags may, or one patient's studies could fall into two splits."""
+    tags = Tags() if entry.patient else read_source(str(entry.images[0])).tags
+    findings, impression = sections(entry.report)
+    patient, projection = entry.patient or tags.patient_id or entry.study, entry.projection or tags.projection
+    return Example(entry.study, entry.images, findings, entry.split, patient, projection, impression)
+
+
+def _splits(path: Path, examples: list[Example], seed: int) -> dict[str, str]:
+    """Each patient's split."""
+    splits: dict[str, str] = {}
+    for example in filter(lambda example: example.split, examples):
+        if not (split := SPLITS.get(example.split)):
+            raise TksgError(f"{path}: the study {example.id} has the split {example.split!r}. Use train, val or test.")
+        if splits.setdefault(example.patient, split) != split:
+            raise TksgError(
+                f"{path}: the patient {example.patient} is in both {splits[example.patient]} and {split}, which would "
+                "inflate the scores. Keep each patient in one split, or leave the splits out."
+            )
+    patients = sorted(
+        {example.patient for example in examples} - splits.keys(),
+        key=lambda patient: hashlib.sha256(f"{seed} {patient}".encode()).digest(),
+    )
+    val, test = (max(round(share * len(patients)), len(patients) >= 3) for share in (VAL_SHARE, TEST_SHARE))
+    return splits | dict(zip(patients, ["val"] * val + ["test"] * test + ["train"] * len(patients), strict=False))

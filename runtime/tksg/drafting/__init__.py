@@ -1,0 +1,1 @@
+"""From a study's pictures to its checked draft."""

@@ -1,0 +1,1 @@
+"""CoMT's chain of medical thought."""

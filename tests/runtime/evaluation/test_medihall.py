@@ -1,0 +1,54 @@
+import pytest
+
+from tksg.bundle.tokenizer import Vocabulary
+from tksg.evaluation.medihall import judge
+from tksg.inference.plan import chained, plan
+from tksg.language.labeler import Labeler
+
+read = Labeler().sentences
+
+
+@pytest.mark.parametrize(
+    ("reference", "draft", "kinds", "omitted", "score"),
+    [
+        ("Small left effusion.", "Left pleural effusion.", ["correct"], [], 1),
+        ("Small left effusion.", "Right pleural effusion.", ["attribute"], [], 0.6),
+        ("Small left effusion.", "Large left pleural effusion.", ["attribute"], [], 0.6),
+        ("Small left effusion.", "Left pneumothorax.", ["critical"], [], 0.3),
+        ("Small left effusion.", "No pleural effusion. Normal heart size.", ["catastrophic", "correct"], [], 0.5),
+        ("Small left effusion.", "Normal heart size.", ["correct"], ["Pleural Effusion"], 0.5),
+        ("Small left effusion.", "No acute disease.", ["catastrophic"], [], 0),
+        ("Small left effusion.", "Left effusion. No right effusion.", ["correct", "correct"], [], 1),
+        ("Small left effusion.", "Effusion. Pneumothorax.", ["correct", "catastrophic"], [], 0.5),
+        ("Atelectasis.", "There is lung opacity.", ["correct"], [], 1),
+        ("Atelectasis.", "The lungs are clear.", ["catastrophic"], [], 0),
+        ("Emphysema.", "No effusion.", ["correct"], ["Emphysema"], 0.5),
+        ("The lungs are clear.", "Cardiomegaly.", ["catastrophic"], [], 0),
+        ("The lungs are clear.", "", [], [], 0),
+    ],
+)
+def test_the_proxy_gives_the_papers_kinds_and_weights(reference, draft, kinds, omitted, score):
+    found = judge(read(reference), read(draft))
+    assert (found.sentences, found.omitted, found.score) == (kinds, omitted, pytest.approx(score))
+
+
+def test_a_training_chain_has_the_layout_of_a_plan_and_contradicts_no_finding():
+    report = "Stable cardiomegaly. Small left effusion. No pneumothorax. The spine is intact."
+    words = Vocabulary.learn([("a", f"{report} The heart is enlarged. There is a pneumothorax.")], 1)
+    chain = chained(read(report), words)
+
+    def shown(tokens):
+        return " ".join(words.words[token] for token in tokens)
+
+    assert shown(chain.tokens(words)) == (
+        "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> the heart is enlarged . "
+        "<size> <location> <Pleural Effusion> small left effusion . <rest> no pneumothorax . the spine is intact ."
+    )
+    assert shown(plan(chain.stated, words)) == (
+        "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> <sentence> <Pleural Effusion> <sentence> <rest>"
+    )
+    assert "no pneumothorax" not in shown(chain.with_finding("Pneumothorax", words).tokens(words))
+
+
+def test_leaving_an_abnormality_open_invents_no_disease():
+    assert judge(read("The lungs are clear."), read("An abnormality is not excluded.")).sentences == ["correct"]

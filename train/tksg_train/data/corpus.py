@@ -1,0 +1,123 @@
+"""A data set as the report model sees it: token ids, topic labels and concept labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+from torch import Tensor
+
+from tksg.bundle.manifest import Manifest
+from tksg.bundle.tokenizer import END, PAD, START, Vocabulary
+from tksg.datasets.loading import Example
+from tksg.errors import TksgError
+from tksg.findings import TABLE
+from tksg.inference.plan import Chained, chained, plan
+from tksg.language.labeler import Labeler
+from tksg_train.config import TrainConfig
+from tksg_train.data.consensus import with_consensus
+from tksg_train.data.labelled import Labelled
+
+
+def first_views(examples: Sequence[Example]) -> tuple[list[Path], Tensor]:
+    """Each study's first two images, and (studies, 2) their rows. A single view stands twice."""
+    counted = np.array([len(example.images[:2]) for example in examples])
+    first = counted.cumsum() - counted
+    images = [image for example in examples for image in example.images[:2]]
+    return images, torch.from_numpy(np.stack([first, first + counted - 1], 1))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The train studies, the val studies, then the train studies with labels alone. Every list is in that order."""
+
+    config: TrainConfig
+    examples: list[Example]
+    train: range
+    val: range
+    vocabulary: Vocabulary
+    concepts: list[int]  # the N_W commonest words that are not stop words
+    reports: list[list[int]]
+    topics: Tensor  # (studies, 14), NaN where unknown
+    offsets: Tensor  # (studies, 14): see `Labelled.offsets`
+    patients: Tensor  # (studies,)
+    chains: list[Chained]  # empty for a model with no chain
+    agreed: list[Chained]  # the train studies' chains in consensus wording, if that is used
+
+    @property
+    def taught(self) -> list[int]:
+        return [*self.train, *range(self.val.stop, len(self.examples))]
+
+    def tokens(self, study: int, random: np.random.Generator) -> list[int]:
+        if not self.reports[study]:
+            return [START, PAD]
+        target = self.reports[study]
+        if self.chains:
+            chain = (self.agreed if random.random() < self.config.consensus else self.chains)[study]
+            tagged = list(self.vocabulary.tags)
+            while random.random() < self.config.made_up_findings and len(chain.stated) < len(tagged):
+                chain = chain.with_finding(tagged[random.integers(len(tagged))], self.vocabulary)
+            target = chain.tokens(self.vocabulary)
+        return [START, *target, END][: self.config.search.max_tokens + 1]
+
+    def plans(self, studies: Sequence[int]) -> list[list[int]]:
+        """Of the findings that the studies' own reports state."""
+        return [plan(self.chains[study].stated, self.vocabulary) if self.chains else [] for study in studies]
+
+    def concept_labels(self, studies: Sequence[int]) -> Tensor:
+        return torch.tensor(np.stack([np.isin(self.concepts, self.reports[study]) for study in studies])).float()
+
+
+def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = None) -> Corpus:
+    """The vocabulary of `start` grows, and its concepts stay."""
+    train, val = ([row for row in data.rows(split) if data.examples[row].report] for split in ("train", "val"))
+    if len({data.examples[row].patient for row in train}) < 2 or not val:
+        raise TksgError("Training needs reports of two patients or more in the train split, and one in the val split.")
+    joint = config.model.has_topics and not config.tuning.epochs  # a tuned detector has learnt from them already
+    rows = train + val + [row for row in data.rows("train") if joint and not data.examples[row].report]
+    examples, labeler = [data.examples[row] for row in rows], Labeler()
+
+    texts = [(example.patient, example.report) for example in examples[: len(train)]]
+    plain = [(f"\0{copy}", row.present) for row in TABLE.values() for copy in range(config.min_patients)]
+    vocabulary = Vocabulary.learn(texts + plain * config.chained, config.min_patients)  # plain words are no patient's
+    if start:
+        known = Vocabulary(start.vocabulary)
+        vocabulary = Vocabulary([*known.words, *(word for word in vocabulary.words if word.lower() not in known.ids)])
+    config = config.model_copy(update={"search": replace(config.search, full_stop=vocabulary.stop)})
+    reports = [vocabulary.encode(example.report) for example in examples]
+    chains = [chained(labeler.sentences(example.report), vocabulary) for example in examples if config.chained]
+    agreed = chains
+    if chains and config.consensus:
+        agreed = with_consensus(chains[: len(train)], [text for _, text in texts], vocabulary, labeler)
+
+    concepts = start.concepts if start else _concepts(reports[: len(train)], vocabulary, config)
+    if 0 < len(concepts) < config.model.concepts:  # a small data set has too few words
+        model = replace(config.model, concepts=len(concepts), keywords=min(config.model.keywords, len(concepts)))
+        config = config.model_copy(update={"model": model})
+    return Corpus(
+        config,
+        examples,
+        range(len(train)),
+        range(len(train), len(train) + len(val)),
+        vocabulary,
+        concepts,
+        reports,
+        torch.from_numpy(data.topics[rows]),
+        torch.from_numpy(data.offsets(data.topics, np.ones(len(data.topics)))[1][rows]),
+        torch.from_numpy(np.unique([example.patient for example in examples], return_inverse=True)[1]),
+        chains,
+        agreed,
+    )
+
+
+def _concepts(reports: Sequence[Sequence[int]], vocabulary: Vocabulary, config: TrainConfig) -> list[int]:
+    wanted = config.model.concepts * config.model.has_keywords
+    counts = Counter(token for report in reports for token in report if token > vocabulary.stop)
+    words = ((token, vocabulary.words[token].lower()) for token, _ in counts.most_common())
+    concepts = [token for token, word in words if word[0].isalpha() and word not in ENGLISH_STOP_WORDS]
+    if wanted and not concepts:
+        raise TksgError(f"No word stands in the train reports of {config.min_patients} patients. Add studies.")
+    return concepts[:wanted]

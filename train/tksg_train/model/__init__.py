@@ -1,0 +1,1 @@
+"""The model, written once for training and for export."""

@@ -1,0 +1,1 @@
+"""What each phase of training learns."""
