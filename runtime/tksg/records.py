@@ -145,7 +145,8 @@ def _finding(fields: dict[str, Any], assessed: bool) -> Finding:
     """A record of version 1 has `present` alone."""
     states = {True: "present", False: "absent", None: "indeterminate" if assessed else "not assessed"}
     fields.setdefault("state", states[fields.pop("present")])
-    return Finding(**fields | {"boxes": tuple(fields.get("boxes", ()))})
+    fields["boxes"] = tuple(fields.get("boxes", ()))
+    return Finding(**fields)
 
 
 def _fields(instance: Any) -> dict[str, Any]:
