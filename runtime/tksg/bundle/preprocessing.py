@@ -14,6 +14,7 @@ class Preprocessing:
 
     picture_side: int = 256  # every film is first squashed to this square, so all sources are equally sharp
     side: int = 224
+    trim: bool = False  # whether borders and collimated strips are cut away first
 
 
 def prepare(picture: Floats, settings: Preprocessing) -> Floats:
