@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+PRIVATE_FOLDER = 0o777 if os.name == "nt" else 0o700  # on Windows, a folder takes its parent's permissions
+
 
 def owner_only(path: str, flags: int) -> int:
     """An `opener` for `open`."""

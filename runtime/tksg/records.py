@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-VERSION = 1
+VERSION = 2
 View = Literal["frontal", "lateral"]
 Text = Literal["checked", "raw"]
 Triage = Literal["likely normal", "review", "abnormal"]
@@ -16,6 +17,12 @@ Zone = Literal["upper", "middle", "lower"]
 Box = list[float]  # left, top, right and bottom, as fractions of the frontal image as stored
 
 NOTICE = "Unverified machine draft. For research and evaluation only; not a medical device."
+
+_FIELDS_OF_VERSION_1 = (
+    *("study", "study_uid", "patient_id", "patient_issuer", "accession", "study_datetime", "status", "reason"),
+    *("images", "duplicates", "report", "impression", "triage", "findings", "not_assessed", "keywords", "similar"),
+    *("chain", "flags", "model", "backend", "notice", "fingerprint", "version"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +76,8 @@ class Image:
     used: bool = False
     reason: str | None = None  # why it could not be used
     projection: Projection | None = None
+    uid: str | None = None  # the SOP Instance UID
+    digest: str | None = None  # tells the file from any other, wherever it is moved. None if it is damaged
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,8 @@ class Record:
     patient_issuer: str | None
     accession: str | None
     study_datetime: str | None
+    sex: str | None = None
+    age: int | None = None  # in years, on the day of the study
     status: Literal["reported", "refused", "failed"]
     reason: str | None
     images: list[Image]
@@ -110,6 +121,7 @@ class Record:
     notice: str = NOTICE
     fingerprint: str  # of the files, the model and the options
     version: int = VERSION
+    migrated_from: int | None = None  # the version in which it was first written, if that was an earlier one
 
     @property
     def present(self) -> list[str]:
@@ -117,8 +129,16 @@ class Record:
 
     @property
     def revision(self) -> str:
-        """Names this very draft, in its documents."""
-        return hashlib.sha256(self.to_json().encode()).hexdigest()[:16]
+        """Names this very draft, in its documents and in the service's ledger.
+
+        Migration does not change it, and nor does it depend on where the films lie or when they were copied.
+        """
+        if self.migrated_from == 1:
+            line = _as_version_1(self)
+        else:
+            images = [replace(image, path="", digest=None if image.uid else image.digest) for image in self.images]
+            line = replace(self, images=images, duplicates=[], fingerprint="").to_json()
+        return hashlib.sha256(line.encode()).hexdigest()[:16]
 
     def to_json(self) -> str:
         fields = {name: value for name, value in _fields(self).items() if name != "findings" or value}
@@ -128,25 +148,44 @@ class Record:
 
     @classmethod
     def from_json(cls, line: str | bytes) -> Self:
+        """Of this version or an earlier one. Raises ValueError, TypeError or KeyError for anything else."""
         fields: dict[str, Any] = json.loads(line)
+        if fields["version"] == 1:
+            fields = _from_version_1(fields)
+        elif fields["version"] != VERSION:
+            raise ValueError(f"The record has version {fields['version']}, and this tksg reads up to {VERSION}.")
         fields["images"] = [Image(**image) for image in fields["images"]]
         fields["duplicates"] = [Skipped(**duplicate) for duplicate in fields["duplicates"]]
-        fields["findings"] = {
-            name: _finding(finding, name not in fields["not_assessed"])
-            for name, finding in fields.get("findings", {}).items()
-        }
+        fields["findings"] = {name: _finding(**finding) for name, finding in fields.get("findings", {}).items()}
         fields["measurements"] = Measurements(**fields.get("measurements", {}))
         fields["similar"] = [Similar(**similar) for similar in fields["similar"]]
         fields["model"] = Model(**fields["model"])
         return cls(**fields)
 
 
-def _finding(fields: dict[str, Any], assessed: bool) -> Finding:
-    """A record of version 1 has `present` alone."""
-    states = {True: "present", False: "absent", None: "indeterminate" if assessed else "not assessed"}
-    fields.setdefault("state", states[fields.pop("present")])
-    fields["boxes"] = tuple(fields.get("boxes", ()))
-    return Finding(**fields)
+def _finding(present: bool | None, boxes: Sequence[Box] = (), **fields: Any) -> Finding:
+    """`present` follows from the state."""
+    return Finding(boxes=tuple(boxes), **fields)
+
+
+def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no `state`, and none of the fields that have a default."""
+    for name, finding in fields.get("findings", {}).items():
+        undecided = "not assessed" if name in fields["not_assessed"] else "indeterminate"
+        finding["state"] = {True: "present", False: "absent", None: undecided}[finding["present"]]
+    return fields | {"version": VERSION, "migrated_from": 1}
+
+
+def _as_version_1(record: Record) -> str:
+    """The line as version 1 wrote it, byte for byte."""
+    fields = {name: getattr(record, name) for name in _FIELDS_OF_VERSION_1} | {
+        "images": [{"path": i.path, "view": i.view, "used": i.used, "reason": i.reason} for i in record.images],
+        "findings": {name: {"probability": f.probability, "present": f.present} for name, f in record.findings.items()},
+        "version": 1,
+    }
+    if not record.findings:
+        del fields["findings"]
+    return json.dumps(fields, default=_fields)
 
 
 def _fields(instance: Any) -> dict[str, Any]:

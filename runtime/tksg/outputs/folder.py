@@ -49,7 +49,7 @@ class OutputFolder:
         if not version.exists():
             with replacing(version) as file:
                 file.write(b"%d\n" % VERSION)
-        elif version.read_bytes().strip() != b"%d" % VERSION:
+        elif version.read_bytes().strip() not in (b"1", b"%d" % VERSION):
             raise TksgError(f"{path} was written by another version of tksg. Use that one, or choose another folder.")
         self.previews.mkdir(0o700, exist_ok=True)
         if (path / REPORTS).exists():

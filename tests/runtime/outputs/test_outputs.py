@@ -68,7 +68,7 @@ def test_every_file_is_in_a_record_or_skipped_and_no_input_changes(run, folder, 
     assert snapshot(folder) == before
     assert [Record.from_json(json.dumps(record)) for record in records] == reports == run(out=None)
     assert records[0]["findings"].keys() == set(FINDINGS)
-    assert (records[0]["notice"], records[0]["version"]) == (NOTICE, 1)
+    assert (records[0]["notice"], records[0]["version"]) == (NOTICE, 2)
 
 
 def test_the_table_and_the_texts_say_what_the_records_say(run, folder, out):
@@ -168,7 +168,7 @@ def test_half_a_line_is_a_study_that_is_not_done(ending, run, out):
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
-    [("reports.jsonl", "my notes\n", "line 1 is not a record"), (".tksg/version", "2\n", "another version")],
+    [("reports.jsonl", "my notes\n", "line 1 is not a record"), (".tksg/version", "3\n", "another version")],
 )
 def test_a_folder_that_cannot_be_understood_is_left_as_it_is(name, content, cause, run, out):
     run()
