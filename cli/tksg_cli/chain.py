@@ -9,13 +9,14 @@ from typing import Annotated, Literal
 import typer
 
 from tksg.errors import TksgError, needs_extra
-from tksg_cli.label import VocabularyOption, require_distinct
+from tksg_cli.label import VocabularyOption
+from tksg_cli.overwriting import require_distinct, require_replaceable
 from tksg_cli.progress import progress_bar
 from tksg_cli.train import DatasetArgument
 
 
 def chain(
-    reports: Annotated[Path, typer.Argument(help="A table with the columns id and report, or a data set.")],
+    reports: Annotated[Path, typer.Argument(help="A table with the columns id and report, a manifest or a data set.")],
     out: Annotated[Path, typer.Option(dir_okay=False, help="The JSONL file to write.")],
     conversations: Annotated[
         Path | None,
@@ -35,12 +36,16 @@ def chain(
     """Split each report into CoMT's six answers. Exit status 1 if any is flagged for review."""
     from tksg.atomic_files import replacing
     from tksg.datasets.conversations import pairs, write_conversations
+    from tksg.datasets.reports import read_reports
     from tksg.language.comt.chain import Chain, segment
     from tksg.language.labeler import Labeler
 
-    require_distinct(reports, reports / "annotation.json", out, conversations, vocabulary)
-    studies, labeler = _studies(reports, split), Labeler(vocabulary)
-    if conversations and not all(images for _, _, images in studies):
+    require_distinct(reports, out, conversations, vocabulary)
+    require_replaceable(out, r'\{"version": \d+, "id": ".*?", "chain": ')
+    require_replaceable(conversations, r'\[\]|\[\n \{\n  "conversations": ')
+    chosen, labeler = read_reports(reports, split), Labeler(vocabulary)
+    studies = chosen.studies
+    if conversations and not all(study.images for study in studies):
         raise TksgError(f"--conversations names each report's images. Give {reports} an image column, or a data set.")
     if segmenter:
         from tksg.language.comt.endpoint import Endpoint
@@ -53,33 +58,20 @@ def chain(
 
     flagged, asked = 0, []
     with replacing(out) as file, progress_bar() as bar:
-        for study, report, images in bar.track(studies, description="Chains"):
+        for study in bar.track(studies, description="Chains"):
+            report = study.whole_report
             found, review = answers(report)
-            line = {"version": 1, "id": study, "chain": asdict(found), "review": review}
+            line = {"version": 1, "id": study.id, "chain": asdict(found), "review": review}
             file.write(json.dumps(line).encode() + b"\n")
             flagged += bool(review)
             if conversations and not review:
-                asked += [(image, pairs(found, report)) for image in images]
+                asked += [(str(image), pairs(found, report)) for image in study.images]
     if conversations:
         write_conversations(conversations, asked)
-    left_out = ", and left out of the conversations" if conversations else ""
-    typer.echo(
-        f"Wrote {len(studies)} chains to {out}." + f" {flagged} are flagged for review{left_out}." * bool(flagged)
-    )
+    typer.echo(f"Wrote {len(studies)} chains to {out}. {chosen.note}".strip())
+    if flagged:
+        typer.echo(f"{flagged} are flagged for review{', and left out of the conversations' if conversations else ''}.")
     raise typer.Exit(int(flagged > 0))
-
-
-def _studies(path: Path, split: str) -> list[tuple[str, str, list[str]]]:
-    """Each study's id, report and images."""
-    from tksg.datasets.labels import check_ids
-    from tksg.datasets.loading import read_split
-    from tksg.tables import columns, read_table
-
-    if path.is_dir() or path.suffix.lower() == ".json" or {"study", "image"} <= columns(path):
-        return [(study.id, study.report, list(map(str, study.images))) for study in read_split(path, split)]
-    rows = read_table(path, ["id", "report"])
-    check_ids(path, [row["id"] for row in rows])
-    return [(row["id"], row["report"], [row["image"]] if row.get("image") else []) for row in rows]
 
 
 def lora(

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 index = typer.Typer(help="Put a site's own reports into a bundle's index, or search it.", no_args_is_help=True)
 
-ReportsArgument = Annotated[Path, typer.Argument(help="A table (id, report, patient), or a data set's train split.")]
+ReportsArgument = Annotated[Path, typer.Argument(help="A table (id, report, patient), a manifest or a data set.")]
+SplitOption = Annotated[
+    str | None, typer.Option(help="train, val, test or all.", show_default="all that are not marked val or test")
+]
 TextOption = Annotated[bool, typer.Option("--with-text", help="Store the ids and texts too, which are patient data.")]
 RetrieverOption = Annotated[str | None, typer.Option(help="For a two-tower bundle: the model that it came from.")]
 WITH_TEXT = "Warning: the bundle holds report text, which is patient data. Guard it as you do your reports."
@@ -28,11 +31,12 @@ def build(
     reports: ReportsArgument,
     out: OutOption,
     model: ModelOption = None,
+    split: SplitOption = None,
     with_text: TextOption = False,
     retriever: RetrieverOption = None,
 ) -> None:
     """Replace the index with one of these reports."""
-    _write(reports, out, model, retriever, add=False, keep_text=with_text)
+    _write(reports, split, out, model, retriever, add=False, keep_text=with_text)
 
 
 @index.command()
@@ -40,11 +44,12 @@ def add(
     reports: ReportsArgument,
     out: OutOption,
     model: ModelOption = None,
+    split: SplitOption = None,
     with_text: TextOption = False,
     retriever: RetrieverOption = None,
 ) -> None:
     """Add these reports to the index."""
-    _write(reports, out, model, retriever, add=True, keep_text=with_text)
+    _write(reports, split, out, model, retriever, add=True, keep_text=with_text)
 
 
 @index.command()
@@ -89,15 +94,18 @@ def _encoder(bundle: "Bundle", retriever: str | None) -> "Embed":
     return lambda texts: clip.embed_reports(texts).numpy()
 
 
-def _write(reports: Path, out: Path, model: Path | None, retriever: str | None, **options: bool) -> None:
+def _write(
+    reports: Path, split: str | None, out: Path, model: Path | None, retriever: str | None, **options: bool
+) -> None:
     from tksg.bundle.manifest import TEXTS, Bundle, staged
-    from tksg.drafting.reindex import read_reports, require_index, with_reports
+    from tksg.datasets.reports import read_reports
+    from tksg.drafting.reindex import require_index, with_reports
     from tksg.errors import listing
 
-    bundle = require_index(Bundle.open(model))
+    bundle, chosen = require_index(Bundle.open(model)), read_reports(reports, split)
     with staged(out) as folder:
-        bundle, empty = with_reports(bundle, folder, read_reports(reports), _encoder(bundle, retriever), **options)
-        typer.echo(f"The index of {out} holds {len(bundle.studies['ids'])} reports.")
+        bundle, empty = with_reports(bundle, folder, chosen.studies, _encoder(bundle, retriever), **options)
+        typer.echo(f"The index of {out} holds {len(bundle.studies['ids'])} reports. {chosen.note}".strip())
     if empty:
         typer.echo(printable(f"Left out, for having no word of the vocabulary: {listing(empty)}."))
     typer.echo(WITH_TEXT if TEXTS in bundle.manifest.files else WITHOUT_TEXT, err=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tksg.errors import TksgError, needs_extra
+from tksg_cli.overwriting import require_distinct, require_replaceable
 
 if TYPE_CHECKING:
     from tksg.language.labeler import ReportLabeler
@@ -24,14 +25,8 @@ def load_chexbert(checkpoint: Path) -> "ReportLabeler":
     return CheXbert(checkpoint)
 
 
-def require_distinct(*paths: Path | None) -> None:
-    named = [path.resolve() for path in paths if path]
-    if len(set(named)) < len(named):
-        raise TksgError("One file is named twice, and would be overwritten. Give each output a new name.")
-
-
 def label(
-    reports: Annotated[Path, typer.Argument(help="A table with the columns id and report.")],
+    reports: Annotated[Path, typer.Argument(help="A table with the columns id and report, a manifest or a data set.")],
     out: Annotated[Path, typer.Option(dir_okay=False, help="The table to write: 1, 0, -1 (uncertain) or empty.")],
     sentences: Annotated[
         Path | None, typer.Option(dir_okay=False, help="Also write each sentence's mentions to this JSONL file.")
@@ -40,19 +35,21 @@ def label(
     chexbert: ChexbertOption = None,
 ) -> None:
     """Label reports with the 14 CheXpert findings."""
-    from tksg.datasets.labels import check_ids, write_labels, write_sentences
+    from tksg.datasets.labels import write_labels, write_sentences
+    from tksg.datasets.reports import signed_texts
+    from tksg.datasets.truth import signed_labels
+    from tksg.findings import CHEXPERT
     from tksg.language.labeler import Labeler
-    from tksg.tables import read_table
 
     if chexbert and (sentences or vocabulary):
         raise TksgError("--sentences and --vocabulary belong to the built-in labeler. Leave them or --chexbert out.")
     require_distinct(reports, out, sentences, vocabulary, chexbert)
-    rows = read_table(reports, ["id", "report"])
-    check_ids(reports, [row["id"] for row in rows])
-    texts = {row["id"]: row["report"] for row in rows}
+    require_replaceable(out, f"id,{','.join(CHEXPERT)}\n")
+    require_replaceable(sentences, r'\{"version": \d+, "id": ".*?", "sentences": ')
+    texts = signed_texts(reports)
     built_in = Labeler(vocabulary)
     labeler = load_chexbert(chexbert) if chexbert else built_in
-    labels = dict(zip(texts, labeler.label_all(list(texts.values())), strict=True))
+    labels = dict(zip(texts, signed_labels(list(texts.values()), labeler), strict=True))
     write_labels(out, labels)
     if sentences:
         write_sentences(sentences, {study: built_in.sentences(text) for study, text in texts.items()})

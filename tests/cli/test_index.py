@@ -9,6 +9,8 @@ from commands import tksg
 from tksg.arrays import unit
 from tksg.bundle.manifest import INDEX, STUDIES, WEIGHTS, Bundle
 from tksg.bundle.retrieval import ReportIndex, index_files
+from tksg.datasets.examples import Example
+from tksg.datasets.unseen import seen_studies
 from tksg.errors import TksgError
 from tksg.tables import write_table
 
@@ -40,7 +42,7 @@ def test_a_site_adds_its_reports_with_no_torch_and_no_text(tiny_bundle, table, t
     site = Bundle.open(tmp_path / "site")
     assert site.manifest.files[WEIGHTS] == tiny_bundle.manifest.files[WEIGHTS]
     assert nearest(site.folder, "--text", GRANULOMA)[0] == {
-        "id": site.opaque_id("007"),
+        "id": next(iter(ReportIndex(site).shown_ids(["007"]))),
         "score": 1,
         "study": None,
         "report": None,
@@ -56,7 +58,7 @@ def test_text_is_kept_only_on_request_and_a_new_index_drops_it(tiny_bundle, tiny
     assert "report text, which is patient data" in built.stderr
     found = nearest(tmp_path / "a", tiny_dataset.with_name("1-0.png"))
     assert {(match["study"], match["report"]) for match in found} == {("007", GRANULOMA), ("008", ROWS[1][1])}
-    assert Bundle.open(tmp_path / "a").trained_on("s30")
+    assert seen_studies(Bundle.open(tmp_path / "a"), [Example("s30", (), "", "", "new")])
     tksg("index", "build", tiny_dataset, "--model", tmp_path / "a", "--out", tmp_path / "b")
     assert not (tmp_path / "b" / "reports.json").exists()
     assert len(Bundle.open(tmp_path / "b").studies["ids"]) == 24
@@ -70,7 +72,7 @@ def test_an_index_that_grew_finds_what_brute_force_does_and_never_the_patients_o
         files = index_files(vectors[part], ids[part], patients[part], salt, old)
         assert set(files) == {INDEX, STUDIES}
         old = ReportIndex(tiny_bundle.amend(tmp_path / "grown", files))
-    rows = {tiny_bundle.opaque_id(study): row for row, study in enumerate(ids)}
+    rows = {shown: int(study) for shown, study in old.shown_ids(ids).items()}
     assert old.index.element_count == len(np.unique(vectors, axis=0))
     for query in unit(random.normal(size=(30, 8))):
         mean, similar = old.retrieve(query, "p3")

@@ -1,7 +1,10 @@
 """One study of a data set."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
+
+from tksg.language.labeler.sections import Sections, sections
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +17,21 @@ class Example:
     group: str = ""  # the projection, AP or PA, where the data set gives it
     impression: str = ""  # where the report has both sections
     dealt: bool = False  # the data set left the split open
+    addenda: tuple[str, ...] = ()  # oldest first
+    accession: str = ""
+    issuer: str = ""  # of the patient's id, where that is a public data set
 
     @property
     def whole_report(self) -> str:
-        return "\n\n".join(filter(None, (self.report, self.impression)))
+        """All that the signed report says of the film."""
+        return Sections(self.report, self.impression, self.addenda).whole
+
+    def with_report(self, text: str) -> Self:
+        """From a report as it was signed, with any header, history and signature."""
+        findings, impression, addenda = sections(text)
+        return replace(self, report=findings, impression=impression, addenda=addenda)
+
+
+def plain_id(name: str) -> str:
+    """An id without what typing or a spreadsheet may change: letter case, spaces and leading zeros."""
+    return "".join(name.upper().split()).lstrip("0") or name

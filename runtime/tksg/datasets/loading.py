@@ -5,14 +5,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from tksg.datasets.examples import Example
+from tksg.datasets.examples import Example, plain_id
 from tksg.datasets.public import recognise
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
 from tksg.inputs.files import read_source
 from tksg.inputs.manifests import Entry, read_manifest
-from tksg.inputs.sources import Tags
-from tksg.language.labeler.sections import sections
 from tksg.tables import columns
 
 __all__ = ["Example", "own_labels", "read_dataset", "read_split", "read_splits", "select_split"]
@@ -23,15 +21,19 @@ SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 VAL_SHARE, TEST_SHARE = 0.1, 0.2  # of the patients, as in R2Gen's split of IU X-Ray
+TOO_FEW = "Add studies, or a column split that says train, val or test."
 
 
-def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> list[Example]:
+def read_dataset(
+    path: Path, *, need_reports: bool = True, need_films: bool = True, seed: int = 0, by_rank: bool = False
+) -> list[Example]:
     """The studies of a public data set or of a manifest; with `need_reports`, those that have one.
 
-    A study with no split takes its patient's; patients with none are dealt out by `seed`.
+    A study with no split takes its patient's; patients with none are dealt out by `seed`, whoever else is listed.
+    `by_rank` deals them as for a training run of version 1.
     """
     known = recognise(path)
-    examples = known.read(known.path) if known else _manifest(path)
+    examples = known.read(known.path) if known else _manifest(path, need_films)
     if not examples:
         raise TksgError(f"{path} holds no study.")
     if repeated := [study for study, count in Counter(e.id for e in examples).items() if count > 1]:
@@ -42,7 +44,7 @@ def read_dataset(path: Path, *, need_reports: bool = True, seed: int = 0) -> lis
             f"{path}: {len(bare)} of {len(examples)} studies have no report, the first being {bare[0]}. "
             "Give each a report, or leave it out."
         )
-    splits = _splits(path, examples, seed)
+    splits = _splits(path, examples, seed, by_rank)
     return [replace(e, split=splits[e.patient], dealt=not e.split) for e in examples if e.report or not need_reports]
 
 
@@ -63,7 +65,7 @@ def read_splits(dataset: Path) -> tuple[list[Example], list[Example]]:
     examples = [example for example in read_dataset(dataset, need_reports=False) if example.report]
     train, val = ([example for example in examples if example.split == split] for split in ("train", "val"))
     if not (train and val):
-        raise TksgError(f"{dataset} needs studies with reports in both the train and the val split.")
+        raise TksgError(f"{dataset} needs studies with reports in both the train and the val split. {TOO_FEW}")
     return train, val
 
 
@@ -74,9 +76,9 @@ def own_labels(path: Path) -> Path | None:
     return path if columns(path) & set(map(str.lower, FINDINGS)) else None
 
 
-def _manifest(path: Path) -> list[Example]:
+def _manifest(path: Path, need_films: bool) -> list[Example]:
     entries = read_manifest(path)
-    if missing := [image for entry in entries for image in entry.images if not image.is_file()]:
+    if need_films and (missing := [image for entry in entries for image in entry.images if not image.is_file()]):
         raise TksgError(
             f"{path}: {len(missing)} of its images are missing, the first being {missing[0]}. "
             "Give each image's path in full, or from the manifest's folder."
@@ -86,13 +88,13 @@ def _manifest(path: Path) -> list[Example]:
 
 def _example(entry: Entry) -> Example:
     """Where the table names no patient, DICOM tags may, or one patient's studies could fall into two splits."""
-    tags = Tags() if entry.patient else read_source(str(entry.images[0])).tags
-    findings, impression = sections(entry.report)
+    tags = read_source(str(entry.images[0])).tags
     patient, projection = entry.patient or tags.patient_id or entry.study, entry.projection or tags.projection
-    return Example(entry.study, entry.images, findings, entry.split, patient, projection, impression)
+    example = Example(entry.study, entry.images, "", entry.split, patient, projection)
+    return replace(example.with_report(entry.report), accession=entry.accession or tags.accession)
 
 
-def _splits(path: Path, examples: list[Example], seed: int) -> dict[str, str]:
+def _splits(path: Path, examples: list[Example], seed: int, by_rank: bool) -> dict[str, str]:
     """Each patient's split."""
     splits: dict[str, str] = {}
     for example in filter(lambda example: example.split, examples):
@@ -103,9 +105,17 @@ def _splits(path: Path, examples: list[Example], seed: int) -> dict[str, str]:
                 f"{path}: the patient {example.patient} is in both {splits[example.patient]} and {split}, which would "
                 "inflate the scores. Keep each patient in one split, or leave the splits out."
             )
-    patients = sorted(
-        {example.patient for example in examples} - splits.keys(),
-        key=lambda patient: hashlib.sha256(f"{seed} {patient}".encode()).digest(),
-    )
-    val, test = (max(round(share * len(patients)), len(patients) >= 3) for share in (VAL_SHARE, TEST_SHARE))
-    return splits | dict(zip(patients, ["val"] * val + ["test"] * test + ["train"] * len(patients), strict=False))
+    patients = {example.patient for example in examples} - splits.keys()
+    if by_rank:
+        ranked = sorted(patients, key=lambda patient: _draw(seed, patient))
+        val, test = (max(round(share * len(ranked)), len(ranked) >= 3) for share in (VAL_SHARE, TEST_SHARE))
+        return splits | dict(zip(ranked, ["val"] * val + ["test"] * test + ["train"] * len(ranked), strict=False))
+    for patient in patients:
+        draw = _draw(seed, plain_id(patient))
+        splits[patient] = "val" if draw < VAL_SHARE else "test" if draw < VAL_SHARE + TEST_SHARE else "train"
+    return splits
+
+
+def _draw(seed: int, patient: str) -> float:
+    """Between 0 and 1."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {patient}".encode()).digest()[:8]) / 2**64

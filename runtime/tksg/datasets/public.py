@@ -11,10 +11,10 @@ from pathlib import Path
 from tksg.datasets.examples import Example
 from tksg.datasets.openi import read_citations
 from tksg.errors import TksgError
-from tksg.language.labeler.sections import sections
 from tksg.tables import columns, read_table
 
 FRONTAL = ("PA", "AP", "FRONTAL")
+NIH = "ChestX-ray14"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,15 @@ def _first(folder: Path, *patterns: str) -> Path | None:
 
 def _indiana(study: str, images: Iterable[Path], findings: str, impression: str) -> Example:
     """Each of its studies is of another patient."""
-    return Example(study, tuple(images), findings or impression, "", study, impression=impression * bool(findings))
+    return Example(
+        study,
+        tuple(images),
+        findings or impression,
+        "",
+        study,
+        impression=impression if findings else "",
+        issuer="Open-i",
+    )
 
 
 def _annotation(path: Path) -> list[Example]:
@@ -84,7 +92,7 @@ def _places(folder: Path, pattern: str) -> Callable[[str], Path]:
 def _nih(path: Path) -> list[Example]:
     place = _places(path.parent, "images*/**/*.*")
     return [
-        Example(Path(name).stem, (place(name),), "", "", row["patient id"], row["view position"].upper())
+        Example(Path(name).stem, (place(name),), "", "", row["patient id"], row["view position"].upper(), issuer=NIH)
         for row in read_table(path, ["image index", "patient id", "view position"])
         for name in [row["image index"]]
     ]
@@ -131,7 +139,7 @@ def _mimic(path: Path) -> list[Example]:
         for (study, patient, split), names in studies.items():
             stem = f"files/p{patient[:2]}/p{patient}/s{study}"
             text = next((file.read_text("utf-8") for root in roots if (file := root / f"{stem}.txt").is_file()), "")
-            findings, impression = sections(text)
             images, view = tuple(folder / stem / f"{name}.jpg" for name in names), views.get(names[0], "")
-            examples.append(Example(study, images, findings, split, patient, view * (view in FRONTAL), impression))
+            example = Example(study, images, "", split, patient, view * (view in FRONTAL), issuer="MIMIC-CXR")
+            examples.append(example.with_report(text))
     return examples

@@ -49,7 +49,7 @@ def positives(row):
     ],
 )
 def test_findings_and_impression_come_out_of_a_full_report(text, expected):
-    assert sections(text) == expected
+    assert sections(text)[:2] == expected
 
 
 @pytest.mark.parametrize("zipped", [False, True])
