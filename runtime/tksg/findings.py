@@ -16,9 +16,12 @@ class Definition:
 
     parent: str | None = None  # the wider finding: to rule that out would rule this out too
     region: Region | None = None
-    noun: str = ""  # its name within a sentence
-    present: str = ""  # the plain sentence that states it
-    absent: str = ""  # the plain sentence that rules it out
+    noun: str = ""  # its name within a sentence. A side and a zone go before it
+    plural: str = ""  # the noun after "bilateral", if that differs
+    present: str = ""  # the plain sentence that states it, if not "There is <noun>."
+    possible: str = ""  # the one that hedges it, if not "Possible <noun>."
+    absent: str = ""  # the one that rules it out, if not "No <noun>."
+    synonyms: list[str] = field(default_factory=list)  # other words that a draft may use for it: none claims more
     urgency: float = 0  # from 0 to 1
     disease: bool = True  # whether it makes a study abnormal
     snomed: str | None = None
@@ -28,6 +31,11 @@ class Definition:
     @property
     def sided(self) -> bool:
         return self.region in ("lungs", "pleura")
+
+    @property
+    def zoned(self) -> bool:
+        """A zone is a part of a lung. Nobody speaks of a lower zone effusion."""
+        return self.region == "lungs"
 
 
 Table = Mapping[str, Definition]

@@ -9,12 +9,42 @@ The modality and the organ are the same in every study, and take no token. No de
 the plan of a draft announces none, and the decoder has learnt to give none then.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tksg.bundle.manifest import Manifest
 from tksg.bundle.tokenizer import ABNORMAL, LOCATION, NORMAL, REST, SENTENCE, SIZE, UNKNOWN, Vocabulary
 from tksg.findings import KINDS, TABLE
+from tksg.language.comt.clauses import Clause, clauses
 from tksg.language.labeler import BLANKET, Sentence, strongest
+from tksg.records import Finding
+
+
+def study_plan(
+    findings: Mapping[str, Finding], ratio: float | None, manifest: Manifest, vocabulary: Vocabulary
+) -> list[int]:
+    """For `tksg.backends.search.start_state`. It is empty for a decoder that has learnt to follow none."""
+    if not manifest.chain:
+        return []
+    if "absent" not in vocabulary.tags:
+        return plan([name for name, finding in findings.items() if finding.present], vocabulary)
+    return clause_plan(clauses(findings, manifest.findings, ratio), vocabulary, manifest.search.plan_length)
+
+
+def clause_plan(found: Sequence[Clause], vocabulary: Vocabulary, most: int) -> list[int]:
+    """The clauses that do not fit in `most` entries are left to plain sentences."""
+    entries: list[int] = []
+    for clause in found:
+        if len(longer := [*entries, *announcement(clause, vocabulary), SENTENCE]) > most:
+            break
+        entries = longer
+    return entries
+
+
+def announcement(clause: Clause, vocabulary: Vocabulary) -> list[int]:
+    """A finding with no tag of a state before it is present."""
+    tags = (tag for claim in clause for tag in (claim.kind, *claim.names, claim.side, claim.zone))
+    return [vocabulary.tags[tag] for tag in tags if tag and tag != "present"]
 
 
 def plan(findings: Iterable[str], vocabulary: Vocabulary) -> list[int]:

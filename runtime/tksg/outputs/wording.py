@@ -7,7 +7,13 @@ from typing import Literal
 from tksg.errors import printable
 from tksg.records import Record
 
-Section = Literal["Summary", "Findings", "Impression"]
+Section = Literal["Summary", "Technique", "Indication", "Comparison", "Findings", "Impression"]
+
+
+@dataclass(frozen=True)
+class Part:
+    heading: str  # as the draft has it, without its colon
+    lines: list[str]
 
 
 @dataclass(frozen=True)
@@ -17,18 +23,42 @@ class Narrative:
     verdict: str  # the triage, or why the study was not read
     limits: list[str]  # what was not assessed, and the flags
     origin: str
-    findings: str  # both empty unless the study was reported
-    impression: str
+    parts: dict[Section, Part]  # none unless the study was reported
+
+    @property
+    def impression(self) -> str:
+        """On one line."""
+        return " ".join(self.sections.get("Impression", ()))
 
     @property
     def sections(self) -> dict[Section, list[str]]:
         """The notice and the limits come before the words that they qualify."""
-        sections: dict[Section, list[str]] = {
-            "Summary": [self.notice, self.verdict, *self.limits, self.origin],
-            "Findings": [self.findings],
-            "Impression": [self.impression],
+        summary = [self.notice, self.verdict, *self.limits, self.origin]
+        return {"Summary": summary, **{section: part.lines for section, part in self.parts.items()}}
+
+    def heading(self, section: Section) -> str:
+        return self.parts[section].heading if section in self.parts else section.upper()
+
+
+def parts(record: Record) -> dict[Section, Part]:
+    """The sections of a record's draft, safe to print. A record of version 1 has findings and an impression alone."""
+    report, impression = ((text or "").split("\n") for text in (record.report, record.impression))
+    found: dict[Section, Part] = {"Findings": Part("FINDINGS", report), "Impression": Part("IMPRESSION", impression)}
+    # `Writer` puts each of the first three on one line with its heading, and the other two below theirs.
+    lines = (record.draft or "").split("\n")
+    if len(lines) == 5 + len(report) + len(impression):
+        opening: list[Section] = ["Technique", "Indication", "Comparison"]
+        found = {
+            section: Part(heading, [text])
+            for section, (heading, _, text) in zip(opening, (line.partition(": ") for line in lines), strict=False)
         }
-        return {heading: lines for heading, lines in sections.items() if any(lines)}
+        found["Findings"] = Part(lines[3].removesuffix(":"), report)
+        found["Impression"] = Part(lines[4 + len(report)].removesuffix(":"), impression)
+    return {
+        section: Part(printable(part.heading), list(map(printable, part.lines)))
+        for section, part in found.items()
+        if any(part.lines)
+    }
 
 
 def not_assessed(record: Record) -> list[str]:
@@ -49,6 +79,5 @@ def narrative(record: Record, notes: Sequence[str] = ()) -> Narrative:
         printable(verdict),
         list(map(printable, limits)),
         printable(f"Model: {record.model.name} {record.model.hash} on {record.backend}. Draft {record.revision}."),
-        printable(record.report or ""),
-        printable(record.impression or ""),
+        parts(record),
     )
