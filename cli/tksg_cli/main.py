@@ -1,6 +1,8 @@
 """The entry point: gathers the commands and turns errors into exit status 2."""
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -46,7 +48,27 @@ app.command()(bench)
 app.command()(pack)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tksg {version('tksg')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, redirected output would take the code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
     except (TksgError, OSError) as error:
