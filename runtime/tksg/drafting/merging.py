@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tksg.drafting.checked_text import checked_text, impression
-from tksg.findings import NO_FINDING
+from tksg.drafting.writer import Facts, Writer
+from tksg.findings import NO_FINDING, TABLE
 from tksg.language.labeler import Labeler
 from tksg.records import Finding, Image, Record, State, Triage
 
@@ -98,12 +98,8 @@ def _worse(name: str, lead: Finding | None, other: Finding | None) -> Finding:
 _PLACE = ("side", "zone")
 
 
-def _rewritten(record: Record) -> Record:
-    assert record.triage
-    decisions = {
-        name: finding.present
-        for name, finding in record.findings.items()
-        if name not in (NO_FINDING, *record.not_assessed)
-    }
-    report = checked_text("", decisions, Labeler(), record.triage)
-    return replace(record, draft=None, report=report, impression=impression(decisions, record.triage), chain=None)
+def _rewritten(record: Record, writer: Writer | None = None) -> Record:
+    written = (writer or Writer(TABLE, Labeler())).write(Facts.of(record))
+    return replace(
+        record, draft=written.draft, report=written.report, impression=written.impression, chain=written.chain
+    )

@@ -89,13 +89,12 @@ class Writer:
             worded[RATIO] = self._ratio(worded[RATIO], facts)
 
         question = self._question(facts)
-        ill = any(
-            self.table[name].disease for c in found if c[0].kind in ("present", "possible") for name in c[0].names
-        )
+        named = [clause for clause in found if clause[0].kind in ("present", "possible")]
+        ill = any(self.table[clause[0].names[0]].disease for clause in named)
         undecided = facts.triage != "likely normal" and not ill
         lines = [*question, *self._regions(worded, facts.findings), *([OPEN] if undecided else [])]
         report = "\n".join(lines) if checked else _with_ratio(raw, facts.ratio)
-        impression = "\n".join([*question, *self._impression(found, facts, ill)])
+        impression = "\n".join([*question, *self._impression(named, facts, ill)])
         heading = self.style.heading
         draft = (
             f"{heading('technique')}: {_technique(facts)}\n"
@@ -169,11 +168,9 @@ class Writer:
             yield " ".join([f"{self.style.heading(place)}:", *sentences, *fields])
         yield from _field([*silent, *self._nouns(rest)], "not assessed")
 
-    def _impression(self, found: Iterable[Clause], facts: Facts, ill: bool) -> Iterator[str]:
-        named = [clause for clause in found if clause[0].kind in ("present", "possible")]
-        named.sort(key=lambda clause: -max(self.table[claim.names[0]].urgency for claim in clause))
+    def _impression(self, named: Iterable[Clause], facts: Facts, ill: bool) -> Iterator[str]:
         items = [] if ill else [NORMAL if facts.triage == "likely normal" else REVIEW]
-        for first, *kind in named:
+        for first, *kind in sorted(named, key=lambda clause: -max(self.table[c.names[0]].urgency for c in clause)):
             words = f"{'possible ' if first.kind == 'possible' else ''}{phrase(first, self.table)}"
             items.append(capitalised(words) + (link(kind[0], self.table) if kind else "."))
         if facts.not_shown:
