@@ -20,6 +20,7 @@ def data():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TKSG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TKSG_SITE_KEY"] = str(tmp_path_factory.mktemp("key") / "site.key")
 
 
 @pytest.fixture(scope="session")

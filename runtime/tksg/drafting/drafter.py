@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -12,15 +12,16 @@ import numpy as np
 from tksg.arrays import Floats
 from tksg.bundle.manifest import SCREEN, Bundle
 from tksg.bundle.thresholds import group
-from tksg.drafting.checked_text import checked_text, impression
 from tksg.drafting.chest_check.verdicts import Screen, Verdict, choose, refusal
 from tksg.drafting.drafts import Draft, ImageResult, StudyPictures
+from tksg.drafting.priority import priority
+from tksg.drafting.style import Style
+from tksg.drafting.writer import Facts, Writer
 from tksg.findings import FINDINGS, NO_FINDING
 from tksg.inference.choice import choose_backend
 from tksg.inference.stages import Answer, Encoded, Inference, Request
-from tksg.language.comt.chain import Chain, segment
 from tksg.language.labeler import Labeler
-from tksg.records import Finding, Text, Triage, View
+from tksg.records import Finding, Text, Triage
 
 NOT_FINITE = "The model's outputs for this study were not finite numbers. Try --backend cpu."
 MIRRORED = "The frontal film may be mirrored, or show dextrocardia. It was not flipped, and the draft names no side."
@@ -48,13 +49,14 @@ class _Seen:
 class Drafter:
     """Threads may share it."""
 
-    def __init__(self, bundle: Bundle, backend: str = "auto") -> None:
+    def __init__(self, bundle: Bundle, backend: str = "auto", style: Style | None = None) -> None:
         with ThreadPoolExecutor(1) as beside:  # the self-test leaves Python idle
             labeler, choice = beside.submit(Labeler), choose_backend(bundle, backend)
         self.bundle, self.backend_name, self.backend_note = bundle, choice.name, choice.note
         self.inference = Inference(bundle, choice.backend)
         self.screen = Screen(bundle.arrays(SCREEN))
         self.labeler = labeler.result()
+        self.writer = Writer(bundle.manifest.findings, self.labeler, style)
         self.calibration = bundle.manifest.calibration
         self._sides = [token for token, word in enumerate(bundle.manifest.vocabulary) if _SIDE.search(word)]
 
@@ -106,21 +108,27 @@ class Drafter:
             tokens.pop()
         raw = self.inference.vocabulary.decode(tokens)
         findings, triage = answer.findings, self._triage(study, answer.findings)
-        decisions = {name: findings[name].present for name in points}
-        checked = checked_text(raw, decisions, self.labeler, triage)
+        views, projection = (
+            [verdict.view for verdict in study.verdicts],
+            "AP" if study.case.projection == "AP" else None,
+        )
+        facts = Facts(findings, triage, views, projection, indication=study.case.indication, lateral_read=True)
+        written = self.writer.write(facts, raw, text != "raw")
         flags = {MIRRORED: study.mirrored, CUT_OFF: answer.hypothesis.cut_off, UNCHECKED: text == "raw"}
         flags[NOT_VALIDATED] = not self.calibration.local
         return Draft(
             "reported",
             looks,
-            report=raw if text == "raw" else checked,
-            impression=impression(decisions, triage),
+            draft=written.draft,
+            report=written.report,
+            impression=written.impression,
+            priority=priority(findings, self.writer.table),
             triage=triage,
             findings=findings,
             not_assessed=[*(name for name in FINDINGS if name not in (*points, NO_FINDING)), OUTSIDE],
             keywords=answer.keywords,
             similar=answer.similar,
-            chain=asdict(self._chain(checked, triage, [look.view for look in looks if look.used])),
+            chain=written.chain,
             flags=[flag for flag, raised in flags.items() if raised],
         )
 
@@ -134,10 +142,3 @@ class Drafter:
         return (
             "likely normal" if covered and reading.clears(findings, group(study.case.projection, views)) else "review"
         )
-
-    def _chain(self, checked: str, triage: Triage, views: Sequence[View | None]) -> Chain:
-        """The checked text states just what the detectors decided, so its chain is theirs."""
-        chain = segment(self.labeler.sentences(checked))
-        modality = ", ".join(filter(None, ["Chest X-ray", " and ".join(dict.fromkeys(filter(None, views)))]))
-        condition = "Indeterminate." if triage == "review" else chain.condition
-        return replace(chain, modality=f"{modality}.", condition=condition)
