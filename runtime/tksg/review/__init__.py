@@ -1,0 +1,1 @@
+"""`tksg review`: the reading page over an output folder, with full films and corrections."""
