@@ -62,6 +62,7 @@ def test_a_bundle_gives_the_recorded_probabilities_decisions_and_words(name, tol
 
 
 def test_a_run_is_exported_to_the_same_model(site, expected):
+    shutil.copy(site / "float/screen.safetensors", site / "run")  # as `train --from` does; a new one is slow to fit
     tksg("export", site / "run", "--dataset", site / "data/manifest.csv", "--out", site / "new")
     for record, before in zip(raw_drafts(site / "new", site), expected["float"], strict=True):
         assert (record.status, record.report) == (before["status"], before["raw"])
