@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
     from tksg.evaluation.evaluation import Evaluator, Judges, OptionalScores
     from tksg.evaluation.predictions import System
     from tksg.records import Text
+
+
+def make_results_folder(out: Path) -> None:
+    from tksg.bundle.manifest import MANIFEST, WEIGHTS
+
+    if (out / MANIFEST).exists() and (out / WEIGHTS).exists():
+        raise TksgError(f"{out} is a bundle, which must not hold patients' reports. Choose another --out.")
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, layer: int | None) -> "OptionalScores":
@@ -74,7 +83,8 @@ def evaluate(
     split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
     model: Annotated[Path | None, typer.Option(help="The bundle to score. Default: the starter.")] = None,
     predictions: Annotated[
-        Path | None, typer.Option(help="Score this file instead: a table with id and report, or reports.jsonl.")
+        Path | None,
+        typer.Option(help="Score these instead: an output folder, its reports.jsonl, or a table with id and report."),
     ] = None,
     compare: Annotated[
         Path | None, typer.Option(help="A second bundle or predictions file, for a paired test.")
@@ -104,19 +114,21 @@ def evaluate(
     out: Annotated[
         Path | None, typer.Option(file_okay=False, help="A folder for the scores, predictions and HTML page.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the tables.")] = False,
+    all_scores: Annotated[bool, typer.Option("--all-scores", help="Print every score, as on the page.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the summary.")] = False,
 ) -> None:
     """Score a model's reports against a data set's, beside controls that expose a blind model."""
     from tksg.evaluation.evaluation import Evaluator, Settings
-    from tksg.evaluation.page import save_evaluation
     from tksg.evaluation.predictions import read_predictions
     from tksg.evaluation.protocols import PROTOCOLS
-    from tksg.evaluation.terminal import print_evaluation
+    from tksg.evaluation.scores_page import print_evaluation, save_evaluation
     from tksg.language.labeler import Labeler
+    from tksg.outputs.layout import REPORTS
 
     if model and predictions:
         raise TksgError("Give --model or --predictions, not both. To compare two systems, use --compare.")
-    if text and predictions and not (compare and compare.is_dir()):
+    second_bundle = bool(compare and compare.is_dir() and not (compare / REPORTS).exists())
+    if text and predictions and not second_bundle:
         raise TksgError("--text chooses what a bundle writes, and cannot change --predictions. Leave it out.")
     if judge and (len(set(judge)) != 2 or len(judge) != 2 or not out):
         raise TksgError("The paper's protocol needs two different --judge models, and --out for their disagreements.")
@@ -124,23 +136,26 @@ def evaluate(
         saved = out / "predictions.jsonl"
         if any(path and path.resolve() == saved.resolve() for path in (predictions, compare)):
             raise TksgError(f"{saved} is an input, and would be overwritten. Choose another --out.")
-        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_results_folder(out)
     labeler = load_chexbert(chexbert) if chexbert else None
     files = {"vocabulary": vocabulary, "chexbert": chexbert}
     settings = Settings(PROTOCOLS[protocol], truth, Labeler(vocabulary), labeler, resamples, files)
     evaluator = Evaluator(dataset, split, settings)
-    system = read_predictions(predictions, evaluator.ids) if predictions else None
-    other = read_predictions(compare, evaluator.ids) if compare and not compare.is_dir() else None
+    system = read_predictions(predictions, evaluator.studies) if predictions else None
+    other = read_predictions(compare, evaluator.studies) if compare and not second_bundle else None
     with ExitStack() as stack:
         optional = optional_scores(stack, meteor, bertscore, bertscore_layer)
         optional.judges = model_judges(judge, out) if judge and out else None
         system = system or draft(evaluator, model, backend, text)
         if compare and not other:
             other = draft(evaluator, compare, backend, text)
+        if other and other.name == system.name and (predictions or model) != compare:
+            system = replace(system, name=str(predictions or model or "the starter"))
+            other = replace(other, name=str(compare))
         result = evaluator.evaluate(system, optional, other)
     if as_json:
         typer.echo(result.model_dump_json(indent=1))
     else:
-        print_evaluation(result)
+        print_evaluation(result, all_scores)
     if out:
         typer.echo(f"Saved {save_evaluation(out, result, evaluator, system)}", err=True)

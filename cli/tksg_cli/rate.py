@@ -27,8 +27,7 @@ def sheet(
     from tksg.evaluation.ratings import KEY, SHEET, write_sheet
 
     chosen = read_split(dataset, split)
-    ids = [study.id for study in chosen]
-    systems = [replace(read_predictions(path, ids), name=str(path)) for path in dict.fromkeys(predictions)]
+    systems = [replace(read_predictions(path, chosen), name=str(path)) for path in dict.fromkeys(predictions)]
     count = write_sheet(out, chosen, systems, studies, seed)
     typer.echo(f"Give each rater a copy of {out / SHEET} ({count} drafts), and keep {out / KEY} from them.")
 

@@ -1,20 +1,22 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from tksg.bundle.manifest import Bundle
+import stand_in
+from commands import tksg
+from films import write_dicom, write_png
 from tksg.drafting.drafts import Draft
 from tksg.errors import TksgError
 from tksg.records import Finding, Similar
-from tksg.tables import write_table
-from tksg_cli.main import app
+from tksg.tables import read_table, write_table
+from tksg.workers import Workers
 
 NORMAL, SICK = "Both lungs look clear and the heart looks normal.", "Marked cardiomegaly with a small left effusion."
 TEST = {f"test{n}": SICK if n % 3 == 0 else NORMAL for n in range(30)}
@@ -36,37 +38,30 @@ def dataset(tmp_path):
 
 
 @pytest.fixture
-def engine(monkeypatch):
-    """Stands in for a bundle and its engine: it reads the bright side, and its chest check refuses sick studies."""
+def drafter(monkeypatch):
+    """Stands in for the starter's drafter: it reads the bright side, and its chest check refuses sick studies."""
     calls = []
 
-    def draft(cases, text, screen):
-        calls.append((text, screen, [case.patient for case in cases]))
+    def draft(studies, text, screen):
+        calls.append((text, screen, [study.patient for study in studies]))
         drafts = []
-        for case in cases:
-            sick = bool(case.pictures[0][0, 0] > 0.5)
-            similar = [Similar(f"#{case.patient}", 1.0), Similar("#train1", 0.9)]
+        for study in studies:
+            sick = bool(study.pictures[0][0, 0] > 0.5)
+            similar = [Similar(f"#{study.patient}", 1.0), Similar("#train1", 0.9)]
             findings = {"Cardiomegaly": Finding(0.8 if sick else 0.1, "present" if sick else "absent")}
             reported = Draft("reported", [], report=SICK if sick else NORMAL, findings=findings, similar=similar)
             drafts.append(Draft("refused", [], "Not a chest film.") if sick and screen else reported)
         return drafts
 
-    bundle = SimpleNamespace(
-        name="double",
-        hash="abc",
-        manifest=SimpleNamespace(preprocessing=SimpleNamespace(picture_side=16)),
-        opaque_id=lambda study: f"#{study}",
-        trained_on=lambda study: study.startswith("train"),
-    )
-    bundle.require_unseen = lambda studies: Bundle.require_unseen(bundle, studies)
-    monkeypatch.setattr("tksg.bundle.manifest.Bundle.open", lambda path: bundle)
+    index = SimpleNamespace(shown_ids=lambda studies: {f"#{study}": study for study in studies})
+    monkeypatch.setattr("tksg.evaluation.drafting.ReportIndex", lambda bundle: index)
+    monkeypatch.setattr("tksg.evaluation.drafting.require_unseen", lambda *_: [])
     monkeypatch.setattr("tksg.evaluation.drafting.Drafter", lambda bundle, backend: SimpleNamespace(draft=draft))
     return calls
 
 
 def run(dataset, *options):
-    arguments = ["evaluate", dataset, "--no-meteor", "--resamples", 200, *options]
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    return tksg("evaluate", dataset, "--no-meteor", "--resamples", 200, *options).stdout
 
 
 def result(dataset, *options):
@@ -93,9 +88,12 @@ def test_a_blind_system_is_exposed_in_plain_words(dataset):
     scores = result(dataset, "--predictions", path)["scores"]
     assert [scores[name] for name in ("distinct_reports", "abnormal_called_normal", "invented_comparisons")] == [1] * 3
     printed = run(dataset, "--predictions", path)
-    assert "does NOT beat the constant control" in printed
+    assert "Cardiomegaly: found 0 of 10; it made no call." in printed
     assert "do not show that it reads the image" in printed
+    assert "Against the nearest control: In content and in wording, the control is better." in printed
     assert "BERTScore is left out" in printed
+    assert "ROUGE-2" not in printed
+    assert "ROUGE-2" in run(dataset, "--predictions", path, "--all-scores")
 
 
 @pytest.mark.parametrize(
@@ -127,6 +125,105 @@ def test_a_paired_comparison_sees_a_small_steady_gain(dataset):
     other = found["compared"]
     assert other["differences"]["bleu_4"]["value"] == pytest.approx(1 - other["scores"]["bleu_4"])
     assert (other["beaten"]["bleu_4"], other["beaten"]["micro_f1_14"]) == (True, False)
+    assert (other["standings"]["bleu_4"], other["standings"]["micro_f1_14"]) == ("better", "unclear")
+    assert found["verdicts"][-1].endswith("In content, no clear difference; in wording, predictions.csv is better.")
+
+
+def test_a_certain_loss_is_told_from_a_tie_and_two_files_of_one_name_by_their_paths(dataset):
+    dataset.with_name("old").mkdir()
+    write_table(old := dataset.with_name("old") / "predictions.csv", ["id", "report"], TEST.items())
+    new = table(dataset, dict.fromkeys(TEST, NORMAL))
+    found = result(dataset, "--predictions", new, "--compare", old)
+    standings = found["compared"]["standings"]
+    assert [standings[score] for score in ("macro_f1_14", "abnormal_called_normal")] == ["worse"] * 2
+    assert found["verdicts"][-1].startswith(f"{new} against {old}: worse on findings right")
+    assert found["verdicts"][-1].endswith(f"{old} is better.")
+    assert found["findings"]["Cardiomegaly"]["precision"]["value"] is None
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """Makes a manifest of (signed report, draft) pairs, and returns it with the options that score the drafts."""
+
+    def make(*pairs):
+        for n in range(len(pairs)):
+            write_png(tmp_path / f"{n}.png", n)
+        rows = [(f"s{n}", f"00{n}", f"{n}.png", signed) for n, (signed, _) in enumerate(pairs)]
+        write_table(tmp_path / "archive.csv", ["study", "accession", "image", "report"], rows)
+        drafts = table(tmp_path / "archive.csv", {f"s{n}": draft for n, (_, draft) in enumerate(pairs)})
+        return tmp_path / "archive.csv", "--split", "all", "--predictions", drafts
+
+    return make
+
+
+def test_the_truth_is_the_whole_signed_report_and_one_that_cannot_be_read_is_not_normal(archive, tmp_path):
+    clear = "FINDINGS: The lungs are clear.\nIMPRESSION: "
+    manifest, *options = archive(
+        (f"{clear}Small right pneumothorax.", "No pneumothorax."),
+        (f"{clear}Normal chest.\n\nADDENDUM: There is a left apical pneumothorax.", "Possible pneumothorax."),
+        ("Ausgedehnter Erguss links.", "Pneumothorax."),
+        (f"{clear}Normal chest.", "[Pneumothorax: check.]"),
+    )
+    found = result(manifest, *options)
+    assert [found["positives"][name] for name in ("Pneumothorax", "No Finding")] == [2, 1]
+    assert [found["findings"]["Pneumothorax"][name]["value"] for name in ("recall", "precision")] == [0.5, 1]
+    assert "takes nothing from them: s2" in found["notes"][0]
+
+    tksg("rate", "sheet", manifest, options[-1], "--split", "all", "--out", tmp_path / "rating")
+    sheet = {row["accession"]: row["reference"] for row in read_table(tmp_path / "rating/sheet.csv", ["accession"])}
+    assert "right pneumothorax" in sheet["000"]
+    assert "apical pneumothorax" in sheet["001"]
+
+
+def test_what_a_reader_need_not_edit_is_counted_item_by_item(archive):
+    found = result(
+        *archive(
+            ("Left effusion. No pneumothorax.", "Pleura: Left pleural effusion. No pneumothorax."),
+            ("Left effusion. No pneumothorax.", "Pleura: Possible right pleural effusion. [Pneumothorax: check.]"),
+            ("Right lower lobe opacity. Scoliosis. No edema.", "Atelectasis. Cardiomegaly."),
+            ("No consolidation. No acute disease.", "The lungs are clear."),
+        )
+    )
+    expected = {"findings_right": 2 / 4, "calls_right": 2 / 4, "negatives_right": 2 / 4}
+    expected |= {"side_given": 2 / 3, "side_right": 1 / 2}
+    assert {name: found["scores"][name] for name in expected} == pytest.approx(expected)
+    assert expected.keys() <= found["controls"]["shuffled"]["scores"].keys()
+
+
+def test_the_page_puts_a_missed_pneumothorax_before_any_number_of_false_alarms(archive, tmp_path):
+    alarms = [("The lungs are clear.", "Cardiomegaly. Edema. Atelectasis.")] * 25
+    missed = [
+        ("Tiny pneumothorax.", "Normal heart size."),
+        ("Old rib fracture. Large pneumothorax.", "No pneumothorax."),
+    ]
+    run(*archive(*alarms, *missed), "--out", tmp_path / "out")
+    page = (tmp_path / "out/evaluation.html").read_text()
+    assert re.findall(r"Accession (\d+)", page)[:2] == ["0026", "0025"]
+    first = page[page.index("Ruled out but present: 1 study") : page.index("Left open but present: 1 study")]
+    assert "<q>Large pneumothorax.</q>" in first
+    assert "data:image/jpeg" in first
+
+
+@pytest.mark.parametrize("name", ["", "reports.jsonl", "reports.csv"])
+def test_the_outputs_of_tksg_report_are_scored_under_a_manifests_ids(name, tmp_path):
+    for n in range(4):
+        tags = {"StudyInstanceUID": f"1.{n}", "AccessionNumber": f"00{n}" if n else None, "PatientID": f"P{n}"}
+        write_dicom(tmp_path / f"films/{n}", seed=n, **tags)
+    with stand_in.make_reporter(Workers(1)) as reporter:
+        drafts = [
+            record.report for record in reporter.report(tmp_path / "films", out=tmp_path / "out", formats=["csv"])
+        ]
+    (tmp_path / "films/1").rename(tmp_path / "films/moved")
+    rows = [(f"s{n}", f"films/{film}", drafts[n]) for n, film in enumerate(["0", "moved", "2"])]
+    write_table(tmp_path / "archive.csv", ["study", "image", "report"], rows)
+    command = tmp_path / "archive.csv", "--split", "all", "--predictions", tmp_path / "out" / name
+    found = result(*command)
+    assert found["scores"]["rouge_l"] == pytest.approx(1)
+    assert "Fracture" in found["agreement"]["not_assessed"]
+
+    write_dicom(tmp_path / "films/2", seed=2, AccessionNumber="002", PatientID="another")
+    with pytest.raises(TksgError, match=r"1 missing \(s2\)"):
+        run(*command)
 
 
 def test_a_table_of_labels_replaces_the_labelers_truth(dataset):
@@ -159,32 +256,35 @@ def test_saved_results_are_private_inert_and_score_the_same_again(dataset):
     assert os.name != "posix" or {file.stat().st_mode & 0o777 for file in out.iterdir()} == {0o600}
 
 
-def test_refused_and_unreadable_studies_score_as_empty_reports(dataset, engine):
+def test_refused_and_unreadable_studies_score_as_empty_reports(dataset, drafter):
     dataset.with_name("images").joinpath("test1.png").write_bytes(b"broken")
     found = result(dataset)
     assert found["scores"]["coverage"] == pytest.approx(19 / 30)
     assert found["scores"]["rouge_l"] == pytest.approx(19 / 30)
     assert found["findings"]["Cardiomegaly"]["recall"]["value"] == 0
     assert "test0: Not a chest film" in found["notes"][0]
-    assert engine[0][:2] == ("checked", True)
+    assert drafter[0][:2] == ("checked", True)
 
 
-def test_the_papers_protocol_scores_every_study_on_the_raw_text(dataset, engine):
+def test_the_papers_protocol_scores_every_study_on_the_raw_text(dataset, drafter):
     found = result(dataset, "--protocol", "r2gen", "--out", dataset.with_name("out"))
     assert found["scores"]["coverage"] == found["findings"]["Cardiomegaly"]["auroc"]["value"] == 1
-    assert engine[0][:2] == ("raw", False)
-    assert [patient for call in engine for patient in call[2]] == list(TEST)
+    assert drafter[0][:2] == ("raw", False)
+    assert [patient for call in drafter for patient in call[2]] == list(TEST)
     assert found["controls"]["nearest"]["scores"]["abnormal_called_normal"] == 1  # train1's report, never its own
     assert "ROC curve of Cardiomegaly" in dataset.with_name("out").joinpath("evaluation.html").read_text()
 
 
-def test_studies_that_the_bundle_was_trained_on_are_refused(dataset, engine):
-    with pytest.raises(TksgError, match=r"trained on 6 of these studies \(train0"):
-        run(dataset, "--split", "all")
-    assert not engine
+def test_patients_that_the_starter_was_trained_on_are_refused_under_new_ids(data, tmp_path):
+    train = json.loads((data / "iu-xray/annotation.json").read_text())["train"][0]
+    film = data / "iu-xray/images" / train["image_path"][0]
+    rows = [(train["id"], "P1", film, NORMAL, "test"), ("new", "P1", write_png(tmp_path / "new.png"), NORMAL, "test")]
+    write_table(tmp_path / "archive.csv", ["study", "patient", "image", "report", "split"], rows)
+    with pytest.raises(TksgError, match=r"trained on the patients of 1 of these studies \(new\)"):
+        run(tmp_path / "archive.csv")
 
 
-def test_a_split_with_no_readable_image_is_an_error_and_not_a_score(dataset, engine):
+def test_a_split_with_no_readable_image_is_an_error_and_not_a_score(dataset, drafter):
     shutil.rmtree(dataset.with_name("images"))
     with pytest.raises(TksgError, match=r"No study could be drafted.*test0\.png"):
         run(dataset)

@@ -41,10 +41,11 @@ def mean(weights: Doubles, values: Doubles) -> Doubles:
 
 
 def estimate(series: Doubles) -> Estimate:
+    """A score that rests on three patients or fewer is undefined in many resamples, and gets no interval."""
     if np.isnan(series[0]):
         return Estimate(None)
     resampled = series[1:][~np.isnan(series[1:])]
-    if not len(resampled):
+    if len(resampled) <= 0.975 * (len(series) - 1):
         return Estimate(float(series[0]))
     low, high = np.percentile(resampled, [2.5, 97.5])
     return Estimate(float(series[0]), float(low), float(high))

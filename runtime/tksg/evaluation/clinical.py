@@ -1,4 +1,4 @@
-"""Do the reports name the right findings, and do the probabilities rank the studies?"""
+"""The papers' scores of findings. They stay on CheXpert's 14, whatever else a model assesses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tksg.arrays import Doubles
+from tksg.datasets.truth import label_rows
 from tksg.evaluation.bootstrap import Series, mean, ratio
-from tksg.findings import FINDINGS, FOUR_FINDINGS, NO_FINDING
+from tksg.findings import CHEXPERT, FOUR_FINDINGS, NO_FINDING, TABLE
 from tksg.language.labeler import Labels
 
 FIVE_FINDINGS = ("Cardiomegaly", "Edema", "Consolidation", "Atelectasis", "Pleural Effusion")  # CheXpert's five
-GROUPS = {len(names): [FINDINGS.index(name) for name in names] for names in (FINDINGS, FIVE_FINDINGS, FOUR_FINDINGS)}
-NORMAL = FINDINGS.index(NO_FINDING)
-DISEASES = [at for at, name in enumerate(FINDINGS) if name not in (NO_FINDING, "Support Devices")]
+GROUPS = {len(names): [CHEXPERT.index(name) for name in names] for names in (CHEXPERT, FIVE_FINDINGS, FOUR_FINDINGS)}
+NORMAL = CHEXPERT.index(NO_FINDING)
+DISEASES = [at for at, name in enumerate(CHEXPERT) if TABLE[name].disease]
 BINS = 10
 
 
@@ -27,8 +28,14 @@ class Marks:
 
     @classmethod
     def of(cls, labels: Sequence[Labels]) -> "Marks":
-        states = np.array([[found.get(name, "") for name in FINDINGS] for found in labels])
+        states = np.array([[found.get(name, "") for name in CHEXPERT] for found in labels])
         return cls(np.isin(states, ["positive", "uncertain"]).astype(float), (states == "positive").astype(float))
+
+    @classmethod
+    def of_signed(cls, labels: Sequence[Labels]) -> "Marks":
+        """A signed report that cannot be read is unknown, where a draft that cannot be read names nothing."""
+        named, asserted = (label_rows(labels, uncertain)[:, : len(CHEXPERT)].astype(float) for uncertain in (1.0, 0.0))
+        return cls(named, asserted)
 
 
 def f_measure(shared: Doubles, written: Doubles, expected: Doubles, beta: float = 1.0) -> Doubles:
@@ -67,16 +74,26 @@ def clinical_scores(
             scores[f"study_{name}_{size}"] = mean(weights, by_study[name])
             scores[f"micro_{name}_{size}"] = micro[name]
             scores[f"macro_{name}_{size}"] = macro(each[name][:, group])
+        if not keep_empty:  # with nothing named, there is no precision
+            named = counts[1][:, group].sum(1) > 0
+            for kind in "micro", "macro", "study":
+                scores[f"{kind}_precision_{size}"] = np.where(named, scores[f"{kind}_precision_{size}"], np.nan)
     if not np.isnan(probabilities).all():
         for name, score in (("auroc", auroc_series), ("calibration_error", calibration_error)):
             each[name] = np.stack(
                 [score(t, p, weights) for t, p in zip(truth.named.T, probabilities.T, strict=True)], 1
             )
             scores |= {f"{name}_{size}": macro(each[name][:, group]) for size, group in GROUPS.items()}
+    return scores | {name: mean(weights, values) for name, values in normal_errors(truth, said).items()}, each
+
+
+def normal_errors(truth: Marks, said: Marks) -> dict[str, Doubles]:
+    """For each study, 1 where it has the error, 0 where it has not, and NaN where it could not."""
     normal = truth.named[:, NORMAL]
-    scores["abnormal_called_normal"] = mean(weights, np.where(normal == 0, said.asserted[:, NORMAL], np.nan))
-    scores["normal_given_finding"] = mean(weights, np.where(normal == 1, said.asserted[:, DISEASES].max(1), np.nan))
-    return scores, each
+    return {
+        "abnormal_called_normal": np.where(normal == 0, said.asserted[:, NORMAL], np.nan),
+        "normal_given_finding": np.where(normal == 1, said.asserted[:, DISEASES].max(1), np.nan),
+    }
 
 
 def bins(truth: Doubles, probability: Doubles) -> Doubles:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tksg.arrays import Doubles
 from tksg.datasets.loading import Example
+from tksg.datasets.truth import signed_labels
 from tksg.errors import TksgError
 from tksg.evaluation.clinical import Marks, f_measure
 from tksg.evaluation.predictions import Prediction, System
@@ -29,6 +30,12 @@ def of_reports(name: str, studies: Sequence[Example], reports: Sequence[str], me
     return System(name, predictions, {"method": method})
 
 
+def of_studies(name: str, studies: Sequence[Example], donors: Sequence[Example], method: str) -> System:
+    """As for the references, words are compared with the findings alone, and all else with the whole report."""
+    system = of_reports(name, studies, [donor.whole_report for donor in donors], method)
+    return replace(system, wording=[donor.report for donor in donors])
+
+
 def best_wording(candidates: Sequence[str], references: Sequence[str]) -> str:
     """The report with the best corpus BLEU-4 when given for every one of the tokenised references."""
     scorer = OneForAll(references)
@@ -37,7 +44,7 @@ def best_wording(candidates: Sequence[str], references: Sequence[str]) -> str:
 
 def best_findings(candidates: Sequence[str], references: Sequence[str], labeler: Labeler) -> str:
     """The report with the best micro F1 when given for every one of the references."""
-    said, truth = (Marks.of(labeler.label_all(reports)).named for reports in (candidates, references))
+    said, truth = (Marks.of(signed_labels(reports, labeler)).named for reports in (candidates, references))
     scores = f_measure(said @ truth.sum(0), said.sum(1) * len(truth), np.full(len(said), truth.sum()))
     return candidates[int(scores.argmax())]
 
@@ -49,7 +56,8 @@ def constant(studies: Sequence[Example], dataset: Sequence[Example], protocol: P
         raise Unavailable("the data set has no val split to choose it on")
     candidates = [report for report, _ in Counter(train or val).most_common(POOL)]
     method = "one report for all, chosen on val: by BLEU-4 for word overlap, and by micro F1 for the rest"
-    system = of_reports("constant", studies, [best_findings(candidates, val, labeler)] * len(studies), method)
+    signed = [study.whole_report for study in dataset if study.split == "val"]
+    system = of_reports("constant", studies, [best_findings(candidates, signed, labeler)] * len(studies), method)
     return replace(system, wording=[best_wording(candidates, protocol.references(val, train))] * len(studies))
 
 
@@ -62,7 +70,7 @@ def thumbnails(studies: Sequence[Example]) -> Doubles:
 
 def nearest(studies: Sequence[Example], dataset: Sequence[Example], system: System) -> System:
     if system.neighbours:
-        return of_reports("nearest", studies, system.neighbours, "the training report that the model retrieves first")
+        return of_studies("nearest", studies, system.neighbours, "the training report that the model retrieves first")
     pool = [study for study in dataset if study.split == "train"]
     pool = [pool[at] for at in np.random.default_rng(0).permutation(len(pool))[:POOL]]
     patients = np.array([study.patient for study in pool], str)
@@ -73,8 +81,8 @@ def nearest(studies: Sequence[Example], dataset: Sequence[Example], system: Syst
         best = [np.where(patients == s.patient, -np.inf, pixels @ thumbnails([s])[0]).argmax() for s in studies]
     except TksgError as error:
         raise Unavailable(f"an image cannot be read: {str(error).rstrip('.')}") from error
-    reports = [pool[at].report for at in best]
-    return of_reports("nearest", studies, reports, "the report of the training image with the most similar pixels")
+    donors = [pool[at] for at in best]
+    return of_studies("nearest", studies, donors, "the report of the training image with the most similar pixels")
 
 
 def shuffled(studies: Sequence[Example], system: System) -> System:

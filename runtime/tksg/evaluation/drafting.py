@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from tksg.bundle.manifest import Bundle
+from tksg.bundle.retrieval import ReportIndex
 from tksg.datasets.loading import Example
+from tksg.datasets.unseen import require_unseen
 from tksg.drafting.drafter import Drafter
 from tksg.drafting.drafts import Draft, StudyPictures
 from tksg.errors import TksgError
@@ -14,14 +16,16 @@ from tksg.records import Text
 BATCH = 16
 
 
-def draft_batch(engine: Drafter, studies: Sequence[Example], side: int, text: Text, screen: bool) -> list[Draft]:
-    cases, unread = [], {}
+def draft_batch(drafter: Drafter, studies: Sequence[Example], side: int, text: Text, screen: bool) -> list[Draft]:
+    readable, unread = [], {}
     for study in studies:
         try:
-            cases.append(StudyPictures([read_picture(path, side) for path in study.images], study.patient, study.group))
+            readable.append(
+                StudyPictures([read_picture(path, side) for path in study.images], study.patient, study.group)
+            )
         except TksgError as error:
             unread[study.id] = Draft("failed", [], str(error))
-    drafts = iter(engine.draft(cases, text=text, screen=screen) if cases else ())
+    drafts = iter(drafter.draft(readable, text=text, screen=screen) if readable else ())
     return [unread.get(study.id) or next(drafts) for study in studies]
 
 
@@ -35,24 +39,51 @@ def run_bundle(
     screen: bool,
     advance: Callable[[int], None],
 ) -> System:
-    bundle.require_unseen(study.id for study in studies)
-    engine, side = Drafter(bundle, backend=backend), bundle.manifest.preprocessing.picture_side
+    notes = require_unseen(bundle, studies, dataset)
+    drafter, side = Drafter(bundle, backend=backend), bundle.manifest.preprocessing.picture_side
     drafts: list[Draft] = []
     for start in range(0, len(studies), BATCH):
-        drafts += draft_batch(engine, studies[start : start + BATCH], side, text, screen)
+        drafts += draft_batch(drafter, studies[start : start + BATCH], side, text, screen)
         advance(len(drafts))
     if all(draft.status == "failed" for draft in drafts):
         raise TksgError(f"No study could be drafted, so there is nothing to score. {studies[0].id}: {drafts[0].reason}")
 
-    predictions, neighbours = [], []
-    indexed = {bundle.opaque_id(study.id): study for study in dataset}
-    for study, draft in zip(studies, drafts, strict=True):
-        findings = {name: Probability(probability=found.probability) for name, found in draft.findings.items()}
-        said = {"status": draft.status, "reason": draft.reason, "report": draft.report, "triage": draft.triage}
-        predictions.append(Prediction.model_validate({"study": study.id, "findings": findings, **said}))
-        similar = (indexed[case.id] for case in draft.similar if case.id in indexed)
-        neighbours.append(next((other.report for other in similar if other.patient != study.patient), ""))
-    # A control with holes would be easy to beat. They come where the index was built from another data set.
-    whole = all(found for found, draft in zip(neighbours, drafts, strict=True) if draft.status == "reported")
+    predictions = [_prediction(study, draft, text) for study, draft in zip(studies, drafts, strict=True)]
     source = {"bundle_hash": bundle.hash, "text": text}
-    return System(bundle.name, predictions, source, neighbours if whole and any(neighbours) else None)
+    return System(bundle.name, predictions, source, _neighbours(bundle, studies, drafts, dataset), notes=notes)
+
+
+def _prediction(study: Example, draft: Draft, text: Text) -> Prediction:
+    """A raw text need not say what the detectors decided, so their states do not go with it."""
+    checked = text == "checked"
+    findings = {
+        name: Probability(probability=found.probability, state=found.state if checked else None, side=found.side)
+        for name, found in draft.findings.items()
+    }
+    return Prediction(
+        study=study.id,
+        status=draft.status,
+        reason=draft.reason,
+        report=draft.report,
+        draft=draft.draft if checked else None,
+        findings=findings,
+        triage=draft.triage,
+    )
+
+
+def _neighbours(
+    bundle: Bundle, studies: Sequence[Example], drafts: Sequence[Draft], dataset: Sequence[Example]
+) -> list[Example] | None:
+    """None where the index was built from another data set, since a control with holes would be easy to beat."""
+    if not bundle.manifest.has_keywords:
+        return None
+    by_id = {study.id: study for study in dataset}
+    indexed = {shown: by_id[name] for shown, name in ReportIndex(bundle).shown_ids(list(by_id)).items()}
+    neighbours = []
+    for study, draft in zip(studies, drafts, strict=True):
+        similar = (indexed[found.id] for found in draft.similar if found.id in indexed)
+        nearest = next((other for other in similar if other.patient != study.patient), None)
+        if not nearest and draft.status == "reported":
+            return None
+        neighbours.append(nearest or Example("", (), "", "train", ""))
+    return neighbours if any(neighbour.report for neighbour in neighbours) else None

@@ -28,7 +28,7 @@ GROUPS = (
 @dataclass(frozen=True)
 class Judgement:
     sentences: list[Kind]
-    omitted: list[str]  # diseases that no sentence names, mistakes or denies; each is one more catastrophic sentence
+    omitted: list[str]  # diseases that no sentence names, mistakes or rules out; each is one more catastrophic sentence
 
     @property
     def score(self) -> float:
@@ -38,7 +38,8 @@ class Judgement:
 
 def judge(reference: Sequence[Sentence], draft: Sequence[Sentence]) -> Judgement:
     states = strongest(reference)
-    there = [m for sentence in reference for m in sentence.mentions + sentence.others if m.state != "negative"]
+    mentions = (mention for sentence in reference for mention in sentence.mentions + sentence.others)
+    there = [m for m in mentions if "negative" not in (m.state, states[m.finding])]  # an addendum may retract one
     diseases = {name for name, state in states.items() if state == "positive"} - NOT_DISEASES
     named = {name for name, state in strongest(draft).items() if state != "negative"}
     unnamed = {name for name in diseases if named.isdisjoint({name, *KINDS.get(name, ())})}
@@ -51,9 +52,9 @@ def judge(reference: Sequence[Sentence], draft: Sequence[Sentence]) -> Judgement
                 covered = ACUTE
             elif states.get(claim.finding) == "negative":  # the reference says so too
                 return "correct"
-            denied = {m.finding for m in there if m.state == "positive" and m.finding in covered and _meet(claim, m)}
-            accounted.update(denied)
-            return "catastrophic" if denied else "correct"
+            ruled_out = {m.finding for m in there if m.state == "positive" and m.finding in covered and _meet(claim, m)}
+            accounted.update(ruled_out)
+            return "catastrophic" if ruled_out else "correct"
         if (claim.finding, claim.state) == (BLANKET, "uncertain"):  # "not excluded" names no disease
             return "correct"
         if same := [mention for mention in there if mention.finding in covered or claim.finding == BLANKET]:

@@ -1,96 +1,99 @@
-"""An evaluation as one HTML page that needs no script and no network, with its plots and worst cases."""
+"""The one page of an audit and of an evaluation. It needs no script and no network."""
 
+import base64
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from tksg.arrays import Doubles
-from tksg.atomic_files import replacing
-from tksg.evaluation.clinical import DISEASES, NORMAL, bins
-from tksg.evaluation.evaluation import Evaluator
-from tksg.evaluation.layout import cell, heading, tables
-from tksg.evaluation.predictions import System, write_predictions
-from tksg.evaluation.protocols import tokenize
-from tksg.evaluation.results import Evaluation
-from tksg.evaluation.text import rouge_l
-from tksg.findings import FINDINGS
+from tksg.evaluation.counts import Agreement
+from tksg.evaluation.disagreements import KINDS, Disagreement, Kind
+from tksg.evaluation.layout import Opening, Section, Table
+from tksg.evaluation.pairs import COUNTED, WEEK, Pair, Pairs
+from tksg.evaluation.plain_words import counts_table, group_label, overview
+from tksg.evaluation.plots import Plot, Point, operating_points, plot
 from tksg.records import NOTICE
 
-WORST = 20
+Thumbnail = Callable[[Pair], bytes | None]  # a JPEG of the study's frontal film
+MOST_SHOWN = dict(zip(KINDS, (40, 40, 15, 5, 10), strict=True))  # studies of each kind
 
 
 @dataclass(frozen=True)
-class Plot:
-    finding: str
-    roc: list[tuple[float, float]]  # (false positive rate, sensitivity)
-    reliability: list[tuple[float, float, int]]  # each bin's (mean probability, share of positives, studies)
+class DisputedStudy:
+    pair: Pair
+    disagreements: list[Disagreement]
+    film: str  # in base64
 
 
 @dataclass(frozen=True)
-class Mistake:
-    study: str
-    missed: list[str]
-    invented: list[str]
-    reference: str
-    report: str
+class Disputes:
+    """The studies whose worst disagreement is of one kind."""
+
+    kind: Kind
+    total: int
+    shown: list[DisputedStudy]
 
 
-def plot(finding: str, truth: Doubles, probability: Doubles) -> Plot | None:
-    known = ~np.isnan(truth + probability)
-    truth, probability = truth[known], probability[known]
-    if len(set(truth)) < 2:
-        return None
-    step = np.unique(-probability, return_inverse=True)[1]
-    x, y = (np.bincount(step, side).cumsum() / side.sum() for side in (1 - truth, truth))
-    members = [member for member in bins(truth, probability).T > 0 if member.any()]
-    reliability = [(probability[member].mean(), truth[member].mean(), member.sum()) for member in members]
-    return Plot(finding, [(0, 0), *zip(x.tolist(), y.tolist(), strict=True)], reliability)
+@dataclass(frozen=True)
+class FindingSection:
+    name: str
+    groups: Table
+    weeks: Table
+    plot: Plot | None
+    points: dict[str, Point]
 
 
-def worst_cases(evaluator: Evaluator, system: System) -> list[Mistake]:
-    """Most wrong findings first, a false all-clear counting as one, then least overlap."""
-    reports = [prediction.text for prediction in system.predictions]
-    truth, said = evaluator.truth.named, evaluator.marks(reports).named
-    missed, invented = (truth == 1) & (said == 0), (truth == 0) & (said == 1)
-    wrong = (missed | invented)[:, DISEASES].sum(1) + invented[:, NORMAL]
-    overlap = rouge_l(evaluator.references, [tokenize(report) for report in reports])
-    return [
-        Mistake(
-            evaluator.ids[at],
-            [FINDINGS[finding] for finding in DISEASES if missed[at, finding]],
-            [FINDINGS[finding] for finding in (*DISEASES, NORMAL) if invented[at, finding]],
-            evaluator.reports[at],
-            reports[at],
-        )
-        for at in np.lexsort((overlap, -wrong))[:WORST]
-        if wrong[at]
-    ]
-
-
-def render_page(result: Evaluation, evaluator: Evaluator, system: System) -> str:
-    plots = map(plot, FINDINGS, evaluator.truth.named.T, system.probabilities().T)
+def render_page(
+    opening: Opening,
+    pairs: Pairs,
+    agreement: Agreement,
+    disagreements: Sequence[Disagreement],
+    thumbnail: Thumbnail,
+    *,
+    about_disagreements: str,
+    before: Sequence[Section] = (),
+    after: Sequence[Section] = (),
+) -> str:
+    """`before` goes ahead of the disagreements, and `after` ends the page."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string((files("tksg.evaluation") / "page.html").read_text(encoding="utf-8")).render(
-        result=result,
+    template, style = ((files(__package__) / name).read_text("utf-8") for name in ("page.html", "page.css"))
+    return environment.from_string(template).render(
+        style=style,
         notice=NOTICE,
-        heading=heading(result),
-        tables=tables(result),
-        plots=[found for found in plots if found],
-        mistakes=worst_cases(evaluator, system),
-        cell=cell,
+        opening=opening,
+        before=[Section("Counts", tables=overview(agreement)), *before],
+        about_disagreements=about_disagreements,
+        disputes=_disputes(disagreements, thumbnail),
+        findings=_findings(pairs, agreement),
+        after=after,
     )
 
 
-def save_evaluation(folder: Path, result: Evaluation, evaluator: Evaluator, system: System) -> Path:
-    """Writes the page with the scores and predictions behind it, and returns the page's path."""
-    write_predictions(folder / "predictions.jsonl", system)
-    for name, text in (
-        ("scores.json", result.model_dump_json(indent=1)),
-        ("evaluation.html", render_page(result, evaluator, system)),
-    ):
-        with replacing(folder / name) as file:
-            file.write(text.encode())
-    return folder / "evaluation.html"
+def _disputes(disagreements: Sequence[Disagreement], thumbnail: Thumbnail) -> list[Disputes]:
+    by_study, by_kind = defaultdict(list), defaultdict(list)
+    for one in disagreements:
+        by_study[one.pair.study].append(one)
+    for found in by_study.values():
+        by_kind[found[0].kind].append(found)
+
+    def disputed(found: list[Disagreement]) -> DisputedStudy:
+        return DisputedStudy(found[0].pair, found, base64.b64encode(thumbnail(found[0].pair) or b"").decode())
+
+    return [Disputes(kind, len(all_), list(map(disputed, all_[: MOST_SHOWN[kind]]))) for kind, all_ in by_kind.items()]
+
+
+def _findings(pairs: Pairs, agreement: Agreement) -> list[FindingSection]:
+    sections = []
+    for overall in agreement.overall:
+        name, at = overall.finding, COUNTED.index(overall.finding)
+        own = [counts for counts in agreement.counts if counts.finding == name]
+        groups = counts_table("", "Group", [counts for counts in own if counts.by != WEEK], group_label)
+        weeks = counts_table("", "Week of", [counts for counts in own if counts.by == WEEK], lambda c: c.group)
+        curves = plot(pairs.truth[:, at], pairs.probabilities[:, at])
+        not_ruled_out = int(((pairs.truth[:, at] == 0) & ~pairs.ruled_out[:, at]).sum())
+        if (overall.positives or overall.calls) and (curves or len(own) > 1):
+            points = operating_points(overall, not_ruled_out) if curves else {}
+            sections.append(FindingSection(name, groups, weeks, curves, points))
+    return sections

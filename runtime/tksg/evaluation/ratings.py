@@ -45,11 +45,11 @@ def write_sheet(folder: Path, studies: Sequence[Example], systems: Sequence[Syst
         for draft in random.sample(list(authors), len(authors)):
             item = f"r{random.getrandbits(48):012x}"  # a letter first, or a spreadsheet may make a number of it
             items[item] = Item(patient=study.patient, study=study.id, systems=authors[draft])
-            rows.append([item, study.id, study.report, draft or "(no report)", "", "", ""])
+            rows.append([item, study.id, study.accession, study.whole_report, draft or "(no report)", "", "", ""])
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with replacing(folder / KEY) as file:
         file.write(Key(items=items).model_dump_json(indent=1).encode())
-    write_table(folder / SHEET, ["item", "study", "reference", "draft", *CRITERIA], rows)
+    write_table(folder / SHEET, ["item", "study", "accession", "reference", "draft", *CRITERIA], rows)
     return len(rows)
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from tksg.bundle.tokenizer import Vocabulary
 from tksg.evaluation.medihall import judge
+from tksg.evaluation.predictions import claims
 from tksg.inference.plan import chained, plan
 from tksg.language.labeler import Labeler
 
@@ -48,6 +49,24 @@ def test_a_training_chain_has_the_layout_of_a_plan_and_contradicts_no_finding():
         "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> <sentence> <Pleural Effusion> <sentence> <rest>"
     )
     assert "no pneumothorax" not in shown(chain.with_finding("Pneumothorax", words).tokens(words))
+
+
+@pytest.mark.parametrize(
+    ("draft", "kinds", "omitted"),
+    [
+        ("Pleura: No pneumothorax. [Pleural effusion: check.]", ["correct"], ["Pleural Effusion"]),
+        (
+            "Pleura: [Pleural effusion: check.]\nHeart: [Cardiomegaly: check.]\n[Bones: not assessed.]",
+            [],
+            ["Pleural Effusion"],
+        ),
+        ("Lungs: Possible atelectasis.\nPleura: Possible left pleural effusion.", ["catastrophic", "correct"], []),
+        ("Pleura: Possible right pleural effusion.", ["attribute"], []),
+    ],
+)
+def test_a_field_or_a_heading_earns_nothing_and_a_hedge_excuses_nothing(draft, kinds, omitted):
+    found = judge(read("Small left effusion."), read(claims(draft)))
+    assert (found.sentences, found.omitted) == (kinds, omitted)
 
 
 def test_leaving_an_abnormality_open_invents_no_disease():

@@ -1,13 +1,16 @@
 """Each score against another implementation, on the studies as they are and on a resample written out in full."""
 
+import gzip
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 from rouge_score.rouge_scorer import RougeScorer
-from scipy.stats import binom
+from scipy.stats import binom, binomtest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score, roc_curve
 
@@ -15,10 +18,12 @@ from tksg.datasets.loading import Example, read_dataset
 from tksg.evaluation.bootstrap import draw_weights, estimate, mean
 from tksg.evaluation.clinical import GROUPS, Marks, auroc, calibration_error, clinical_scores
 from tksg.evaluation.controls import best_wording, shuffled
+from tksg.evaluation.intervals import area, f1, share
 from tksg.evaluation.meteor import start_meteor
-from tksg.evaluation.page import plot
+from tksg.evaluation.plots import plot
 from tksg.evaluation.predictions import Prediction, System, read_predictions
 from tksg.evaluation.protocols import PROTOCOLS, Protocol, tokenize
+from tksg.evaluation.results import Evaluation
 from tksg.evaluation.text import overlap_scores, r2gen_scores
 
 STUDIES = 60
@@ -45,7 +50,7 @@ def published(data):
     """The test references, a published model's reports for them, and the training reports."""
     dataset = read_dataset(data / "iu-xray/annotation.json")
     test = [study for study in dataset if study.split == "test"]
-    system = read_predictions(data / "iu-xray/cvt2distilgpt2_test.csv", [study.id for study in test])
+    system = read_predictions(data / "iu-xray/cvt2distilgpt2_test.csv", test)
     training = [study.report for study in dataset if study.split == "train"]
     return [study.report for study in test], [prediction.text for prediction in system.predictions], training
 
@@ -135,7 +140,7 @@ def test_curves_and_calibration_error_match_scikit_learn():
     rng = np.random.default_rng(0)
     probability = rng.random(200).round(2) * 0.99 + 0.0033
     truth = (rng.random(200) < probability**2).astype(float)
-    drawn_plot = plot("Edema", truth, probability)
+    drawn_plot = plot(truth, probability)
     np.testing.assert_allclose(np.transpose(drawn_plot.roc), roc_curve(truth, probability, drop_intermediate=False)[:2])
     frequency, confidence = calibration_curve(truth, probability, n_bins=10)
     counts = np.histogram(probability, 10, (0, 1))[0]
@@ -150,6 +155,33 @@ def test_the_interval_of_a_share_is_the_binomial_one_over_patients(visits):
     found = estimate(mean(draw_weights(list(map(str, patients)), 4000), (patients < 60).astype(float)))
     assert found.value == 0.3
     assert [found.low, found.high] == pytest.approx(np.array(binom.interval(0.95, 200, 0.3)) / 200, abs=0.006)
+
+
+@pytest.mark.parametrize(("hits", "total"), [(0, 1), (1, 1), (21, 31), (0, 40), (40, 40)])
+@pytest.mark.parametrize("visits", [1, 3])
+def test_a_share_has_wilsons_interval_over_its_patients(hits, total, visits):
+    patients = np.repeat(np.arange(total), visits)
+    found = share((patients < hits).astype(float), np.ones(len(patients)), patients)
+    expected = binomtest(hits, total).proportion_ci(method="wilson")
+    assert [found.value, found.low, found.high] == pytest.approx([hits / total, *expected], abs=1e-6)
+
+
+def test_one_positive_gives_a_wide_interval_or_none():
+    patients, truth = np.arange(100), (np.arange(100) == 99).astype(float)
+    assert area(truth, patients / 100, patients).low < 0.6
+    assert f1(truth, 0 * truth, patients).low < 0.4
+    assert estimate(mean(draw_weights(list(map(str, patients)), 1000), np.where(truth, 1, np.nan))).low is None
+
+
+def test_the_interval_of_an_auroc_holds_the_true_one_19_times_in_20():
+    rng, truth = np.random.default_rng(0), (np.arange(100) < 12).astype(float)
+    found = [area(truth, rng.normal(truth * 1.19), np.arange(100)) for _ in range(400)]  # an AUROC of 0.8
+    assert 0.92 < np.mean([each.low <= 0.8 <= each.high for each in found]) < 0.99
+
+
+def test_the_scores_file_of_release_0_1_0_opens_whole():
+    stored = gzip.decompress(Path(__file__).with_name("scores-0.1.0.json.gz").read_bytes())
+    assert Evaluation.model_validate_json(stored).model_dump(mode="json", exclude_unset=True) == json.loads(stored)
 
 
 def test_the_constant_wording_is_the_best_by_brute_force():
