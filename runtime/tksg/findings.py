@@ -23,6 +23,7 @@ class Definition:
     absent: str = ""  # the one that rules it out, if not "No <noun>."
     synonyms: list[str] = field(default_factory=list)  # other words that a draft may use for it: none claims more
     urgency: float = 0  # from 0 to 1
+    focal: bool = False  # it may stay open while its parent is ruled out
     disease: bool = True  # whether it makes a study abnormal
     snomed: str | None = None
     mesh: list[str] = field(default_factory=list)  # Open-i's codes for it, in lower case

@@ -4,13 +4,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import get_args
 
 from tksg.findings import FINDINGS, NO_FINDING
+from tksg.records import Side, Zone
 
-# Every vocabulary starts with these. Its other tags follow, then the full stop, then the words.
-MARKS = ("<pad>", "<start>", "<end>", "<unk>", "<sentence>", "<rest>", "<normal>", "<abnormal>", "<size>", "<location>")
-PAD, START, END, UNKNOWN, SENTENCE, REST, NORMAL, ABNORMAL, SIZE, LOCATION = range(len(MARKS))
-SPECIAL = (*MARKS, *(f"<{name}>" for name in FINDINGS if name != NO_FINDING), ".")
+# Every vocabulary starts with these. The tags of its plans follow, then the full stop, then the words.
+MARKS = ("<pad>", "<start>", "<end>", "<unk>", "<sentence>")
+PAD, START, END, UNKNOWN, SENTENCE = range(len(MARKS))
+NORMAL = 6  # in a bundle of format 1, the tag that opens a plan with no finding
+_TAGS = ("present", "possible", "clear", "ratio", *get_args(Side), *get_args(Zone), *FINDINGS)
+SPECIAL = (*MARKS, *(f"<{tag}>" for tag in _TAGS if tag != NO_FINDING), ".")
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)"
 _TOKEN = re.compile(rf"{_NUMBER}(?:-{_NUMBER})?(?:(?:st|nd|rd|th)\b)?|\w+(?:[-']\w+)*|\S")

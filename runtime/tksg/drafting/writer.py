@@ -54,7 +54,6 @@ class Facts:
             record.measurements.cardiothoracic_ratio,
             record.not_shown,
             record.indication,
-            any(image.view == "lateral" for image in used),
         )
 
 

@@ -1,22 +1,19 @@
-"""CoMT's chain in compact tokens: the plan that the decoder reads first, and then has to follow.
+"""CoMT's chain in compact tokens: the plan that the decoder has to follow. Search is forced to give each clause's tags,
+and the decoder then words the clause in one sentence.
 
-    <Cardiomegaly> <Lung Opacity> <abnormal>            the symptoms, and the overall condition
-    <Cardiomegaly> The heart is enlarged.               each finding, with a sentence of its own
-    <location> <Lung Opacity> Left basilar opacity.     <size> and <location> announce that it gives them
-    <rest> No pneumothorax. ...
+    <possible> <Atelectasis> <left> <lower> Possible left lower zone atelectasis.
+    <Edema> <Consolidation> No pulmonary edema or consolidation.
+    <present> <Cardiomegaly> The heart is enlarged. <ratio> The cardiothoracic ratio is _ratio_.
 
-The modality and the organ are the same in every study, and take no token. No detector tells a size or a location, so
-the plan of a draft announces none, and the decoder has learnt to give none then.
+Each tag costs a step of the decoder. So the commonest state, absent, has none, and nor have the modality, the organ and
+the overall condition, which follow from the rest.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tksg.bundle.manifest import Manifest
-from tksg.bundle.tokenizer import ABNORMAL, LOCATION, NORMAL, REST, SENTENCE, SIZE, UNKNOWN, Vocabulary
-from tksg.findings import KINDS, TABLE
+from tksg.bundle.tokenizer import SENTENCE, Vocabulary
 from tksg.language.comt.clauses import Clause, clauses
-from tksg.language.labeler import BLANKET, Sentence, strongest
 from tksg.records import Finding
 
 
@@ -26,8 +23,8 @@ def study_plan(
     """For `tksg.backends.search.start_state`. It is empty for a decoder that has learnt to follow none."""
     if not manifest.chain:
         return []
-    if "absent" not in vocabulary.tags:
-        return plan([name for name, finding in findings.items() if finding.present], vocabulary)
+    if "rest" in vocabulary.tags:
+        return _first_format([name for name, finding in findings.items() if finding.present], vocabulary)
     return clause_plan(clauses(findings, manifest.findings, ratio), vocabulary, manifest.search.plan_length)
 
 
@@ -42,61 +39,20 @@ def clause_plan(found: Sequence[Clause], vocabulary: Vocabulary, most: int) -> l
 
 
 def announcement(clause: Clause, vocabulary: Vocabulary) -> list[int]:
-    """A finding with no tag of a state before it is present."""
     tags = (tag for claim in clause for tag in (claim.kind, *claim.names, claim.side, claim.zone))
-    return [vocabulary.tags[tag] for tag in tags if tag and tag != "present"]
+    return [vocabulary.tags[tag] for tag in tags if tag and tag != "absent"]
 
 
-def plan(findings: Iterable[str], vocabulary: Vocabulary) -> list[int]:
-    """For `tksg.backends.search.start_state`."""
-    tags = sorted(vocabulary.tags[name] for name in findings)
-    return [*tags, ABNORMAL if tags else NORMAL, *(entry for tag in tags for entry in (tag, SENTENCE)), REST]
+def plan(names: Iterable[str], vocabulary: Vocabulary) -> list[int]:
+    """The plan that states these findings, and says nothing else."""
+    if "rest" in vocabulary.tags:
+        return _first_format(names, vocabulary)
+    return [entry for name in names for entry in (vocabulary.tags["present"], vocabulary.tags[name], SENTENCE)]
 
 
-@dataclass(frozen=True)
-class Chained:
-    """A report, taken apart for training."""
-
-    stated: dict[str, list[int]]  # finding -> its announcements, tag and sentence
-    rest: list[tuple[set[str], list[int]]]  # the other sentences, each with the findings that it denies
-    abnormal: bool  # within the 14 findings or outside them
-
-    def tokens(self, vocabulary: Vocabulary) -> list[int]:
-        names = sorted(self.stated, key=vocabulary.tags.__getitem__)
-        stated = (token for name in names for token in self.stated[name])
-        rest = (token for denied, tokens in self.rest if denied.isdisjoint(names) for token in tokens)
-        return [*(vocabulary.tags[name] for name in names), ABNORMAL if self.abnormal else NORMAL, *stated, REST, *rest]
-
-    def with_finding(self, name: str, vocabulary: Vocabulary) -> "Chained":
-        """A finding that the images do not show. It teaches the decoder that the plan decides, and the rare tags."""
-        return Chained({name: _plain(name, vocabulary)} | self.stated, self.rest, True)
-
-
-def chained(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> Chained:
-    """A finding keeps its sentence if that says nothing else, compares with nothing and has no unknown word."""
-    states = strongest(sentences)
-    stated = {name: _plain(name, vocabulary) for name in vocabulary.tags if states.get(name) == "positive"}
-    rest = []
-    for sentence in reversed(sentences):  # so that a finding's first sentence wins
-        tokens, claims = vocabulary.encode(sentence.text), sentence.mentions + sentence.others
-        if sentence.compares:
-            continue
-        if all(mention.state == "negative" for mention in sentence.mentions):
-            denied = {mention.finding for mention in claims if mention.state == "negative"}
-            denied |= {kind for name in denied for kind in KINDS.get(name, ())}
-            rest.append((set(vocabulary.tags) if BLANKET in denied else denied, tokens))
-        elif (
-            UNKNOWN not in tokens and len({(m.finding, m.state) for m in claims}) == 1 and claims[0].state == "positive"
-        ):
-            sized, placed = any(m.size or m.severity for m in claims), any(m.side or m.zone for m in claims)
-            stated[claims[0].finding] = [
-                *[SIZE] * sized,
-                *[LOCATION] * placed,
-                vocabulary.tags[claims[0].finding],
-                *tokens,
-            ]
-    return Chained(stated, rest[::-1], any(state != "negative" for state in states.values()))
-
-
-def _plain(name: str, vocabulary: Vocabulary) -> list[int]:
-    return [vocabulary.tags[name], *vocabulary.encode(TABLE[name].present)]
+def _first_format(names: Iterable[str], vocabulary: Vocabulary) -> list[int]:
+    """The decoder of a bundle of format 1 reads the present findings and the condition, gives each finding a sentence,
+    and is then free: `<Cardiomegaly> <abnormal> <Cardiomegaly> The heart is enlarged. <rest> No pneumothorax.`"""
+    tags = sorted(vocabulary.tags[name] for name in names)
+    condition = vocabulary.tags["abnormal" if tags else "normal"]
+    return [*tags, condition, *(entry for tag in tags for entry in (tag, SENTENCE)), vocabulary.tags["rest"]]

@@ -11,14 +11,15 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from torch import Tensor
 
 from tksg.bundle.manifest import Manifest
-from tksg.bundle.tokenizer import END, PAD, START, Vocabulary
+from tksg.bundle.tokenizer import END, PAD, SPECIAL, START, Vocabulary
 from tksg.datasets.loading import Example
 from tksg.errors import TksgError
 from tksg.findings import TABLE
-from tksg.inference.plan import Chained, chained, plan
+from tksg.inference.plan import clause_plan
+from tksg.language.comt.clauses import Clause
 from tksg.language.labeler import Labeler
 from tksg_train.config import TrainConfig
-from tksg_train.data.consensus import with_consensus
+from tksg_train.data.chains import Chained, Chains, plain_texts
 from tksg_train.data.labelled import Labelled
 
 
@@ -44,8 +45,8 @@ class Corpus:
     topics: Tensor  # (studies, 14), NaN where unknown
     offsets: Tensor  # (studies, 14): see `Labelled.offsets`
     patients: Tensor  # (studies,)
-    chains: list[Chained]  # empty for a model with no chain
-    agreed: list[Chained]  # the train studies' chains in consensus wording, if that is used
+    chains: Chains | None  # for a model that follows a plan
+    chained: list[Chained]
 
     @property
     def taught(self) -> list[int]:
@@ -56,16 +57,23 @@ class Corpus:
             return [START, PAD]
         target = self.reports[study]
         if self.chains:
-            chain = (self.agreed if random.random() < self.config.consensus else self.chains)[study]
-            tagged = list(self.vocabulary.tags)
-            while random.random() < self.config.made_up_findings and len(chain.stated) < len(tagged):
-                chain = chain.with_finding(tagged[random.integers(len(tagged))], self.vocabulary)
-            target = chain.tokens(self.vocabulary)
+            plan = self.chains.plan(self.chained[study], self.config.made_up_findings, random)
+            if not (target := self.chains.target(self.chained[study], plan, random)):
+                return [START, PAD]
         return [START, *target, END][: self.config.search.max_tokens + 1]
 
+    def clauses(self, study: int) -> list[Clause]:
+        """To validate by: the findings that the study's own report names, and the same others every time."""
+        if not self.chains:
+            return []
+        return self.chains.plan(self.chained[study], self.config.made_up_findings, np.random.default_rng(study))
+
     def plans(self, studies: Sequence[int]) -> list[list[int]]:
-        """Of the findings that the studies' own reports state."""
-        return [plan(self.chains[study].stated, self.vocabulary) if self.chains else [] for study in studies]
+        return [clause_plan(self.clauses(study), self.vocabulary, self.config.search.plan_length) for study in studies]
+
+    def share_passing(self, texts: Sequence[str], studies: Sequence[int]) -> float | None:
+        """The share of the clauses of their `plans` that the decoder has worded so as to pass the check."""
+        return self.chains.share_passing(map(self.clauses, studies), texts) if self.chains else None
 
     def concept_labels(self, studies: Sequence[int]) -> Tensor:
         return torch.tensor(np.stack([np.isin(self.concepts, self.reports[study]) for study in studies])).float()
@@ -81,19 +89,20 @@ def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = N
     examples, labeler = [data.examples[row] for row in rows], Labeler()
 
     texts = [(example.patient, example.report) for example in examples[: len(train)]]
-    plain = [(f"\0{copy}", row.present) for row in TABLE.values() for copy in range(config.min_patients)]
-    vocabulary = Vocabulary.learn(texts + plain * config.chained, config.min_patients)  # plain words are no patient's
+    plain = " ".join(plain_texts(TABLE)) if config.chained else ""  # its words are no patient's
+    copies = [(f"\0{copy}", plain) for copy in range(config.min_patients)]
+    vocabulary, concepts = Vocabulary.learn(texts + copies, config.min_patients), None
     if start:
         known = Vocabulary(start.vocabulary)
-        vocabulary = Vocabulary([*known.words, *(word for word in vocabulary.words if word.lower() not in known.ids)])
+        new = (word for word in vocabulary.words[vocabulary.stop :] if word.lower() not in known.ids)
+        vocabulary = Vocabulary([*SPECIAL, *known.words[known.stop + 1 :], *new])
+        concepts = [concept - known.stop + vocabulary.stop for concept in start.concepts]
     config = config.model_copy(update={"search": replace(config.search, full_stop=vocabulary.stop)})
     reports = [vocabulary.encode(example.report) for example in examples]
-    chains = [chained(labeler.sentences(example.report), vocabulary) for example in examples if config.chained]
-    agreed = chains
-    if chains and config.consensus:
-        agreed = with_consensus(chains[: len(train)], [text for _, text in texts], vocabulary, labeler)
+    chains = Chains(TABLE, vocabulary, labeler, (text for _, text in texts)) if config.chained else None
 
-    concepts = start.concepts if start else _concepts(reports[: len(train)], vocabulary, config)
+    if concepts is None:
+        concepts = _concepts(reports[: len(train)], vocabulary, config)
     if 0 < len(concepts) < config.model.concepts:  # a small data set has too few words
         model = replace(config.model, concepts=len(concepts), keywords=min(config.model.keywords, len(concepts)))
         config = config.model_copy(update={"model": model})
@@ -109,7 +118,7 @@ def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = N
         torch.from_numpy(data.offsets(data.topics, np.ones(len(data.topics)))[1][rows]),
         torch.from_numpy(np.unique([example.patient for example in examples], return_inverse=True)[1]),
         chains,
-        agreed,
+        [chains.chained(example.report) for example in examples] if chains else [],
     )
 
 

@@ -147,7 +147,9 @@ def placed(sentence: str, claim: Claim, table: Table) -> str:
 
 def link(claim: Claim, table: Table) -> str:
     """A clause's second claim, as it follows the first."""
-    return f", {'consistent with' if claim.kind == 'present' else 'which may represent'} {phrase(claim, table)}."
+    row = table[claim.names[0]]
+    words = placed(f", {'a ' if row.plural else ''}{row.noun}.", claim, table)  # only what has a plural can be counted
+    return words.replace(",", ", consistent with" if claim.kind == "present" else ", which may represent", 1)
 
 
 def plain(clause: Clause, table: Table) -> str:
@@ -189,10 +191,12 @@ def reads_as(sentence: Sentence, clause: Clause) -> bool:
 def says(sentence: Sentence, clause: Clause, table: Table) -> bool:
     """The check: it reads as the clause, and has no word that could claim more."""
     words = _WORD.findall(sentence.text.lower())
+    either = any(" or " in table[name].noun for claim in clause for name in claim.names)
     return (
         reads_as(sentence, clause)
+        and _allowed(clause, table).issuperset(words)
         and words.count(RATIO_WORD) == (clause == RATIO)
-        and _allowed(clause, table) >= {*words}
+        and (not either or "or" in words)  # "a mass" claims more than "a nodule or mass"
     )
 
 
@@ -201,5 +205,6 @@ def _allowed(clause: Clause, table: Table) -> set[str]:
     for claim in clause:
         texts += [_WORDS[claim.kind], _PLACES if claim.side or claim.zone else ""]
         for row in (table[name] for name in claim.names if claim.kind != "clear"):
-            texts += [row.noun, row.plural, *row.synonyms, *_sentences(row).values(), _LUNGS if row.zoned else ""]
+            texts += [row.noun, *row.synonyms, *_sentences(row).values(), _LUNGS if row.zoned else ""]
+            texts.append(row.plural if claim.kind == "absent" or "bilateral" in (claim.side, clause[0].side) else "")
     return set(_WORD.findall(" ".join(texts).lower()))
