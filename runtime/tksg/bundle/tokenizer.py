@@ -37,6 +37,7 @@ class Vocabulary:
         self.ids = {word.lower(): index for index, word in enumerate(words)}
         self.stop = self.ids["."]  # the ids below it are never shown, and only a plan can place them
         self.tags = {self.words[index][1:-1]: index for index in range(len(MARKS), self.stop)}
+        self.first_format = "rest" in self.tags  # its plans name the present findings alone
 
     @classmethod
     def learn(cls, reports: Iterable[tuple[str, str]], min_patients: int) -> "Vocabulary":

@@ -23,7 +23,7 @@ def study_plan(
     """For `tksg.backends.search.start_state`. It is empty for a decoder that has learnt to follow none."""
     if not manifest.chain:
         return []
-    if "rest" in vocabulary.tags:
+    if vocabulary.first_format:
         return _first_format([name for name, finding in findings.items() if finding.present], vocabulary)
     return clause_plan(clauses(findings, manifest.findings, ratio), vocabulary, manifest.search.plan_length)
 
@@ -45,7 +45,7 @@ def announcement(clause: Clause, vocabulary: Vocabulary) -> list[int]:
 
 def plan(names: Iterable[str], vocabulary: Vocabulary) -> list[int]:
     """The plan that states these findings, and says nothing else."""
-    if "rest" in vocabulary.tags:
+    if vocabulary.first_format:
         return _first_format(names, vocabulary)
     return [entry for name in names for entry in (vocabulary.tags["present"], vocabulary.tags[name], SENTENCE)]
 

@@ -9,9 +9,9 @@ from typing import get_args
 
 import numpy as np
 
-from tksg.bundle.tokenizer import UNKNOWN, Vocabulary
+from tksg.bundle.tokenizer import SENTENCE, UNKNOWN, Vocabulary
 from tksg.findings import Table
-from tksg.inference.plan import announcement
+from tksg.inference.plan import announcement, plan
 from tksg.language.comt.clauses import RATIO, RATIO_WORD, Claim, Clause, clauses, link, listed, placed, plain, says
 from tksg.language.labeler import Labeler, Sentence, strongest
 from tksg.records import Finding, Side, Zone
@@ -65,6 +65,10 @@ class Chained:
 
     named: dict[str, Finding]  # what it states or hedges
     sentences: dict[Clause, str]  # its own words for a clause, where they pass the check
+
+    @property
+    def stated(self) -> list[str]:
+        return [name for name, finding in self.named.items() if finding.state == "present"]
 
 
 class Chains:
@@ -135,15 +139,27 @@ class Chains:
                 findings[one] = Finding(1, "present" if random.random() < 0.5 else "possible", side, zone)
         return clauses(findings, self.table, 0.5 if random.random() < WITH_RATIO else None)
 
-    def target(self, chained: Chained, plan: Sequence[Clause], random: np.random.Generator) -> list[int]:
+    def target(self, chained: Chained, planned: Sequence[Clause], random: np.random.Generator) -> list[int]:
         """Each clause's tags, and then its sentence: the report's own if it has one."""
         tokens = []
-        for clause in plan:
+        for clause in planned:
             if not (text := chained.sentences.get(clause)):
                 texts = list(self.wordings(clause).elements())
                 text = texts[random.integers(len(texts))]
             tokens += [*announcement(clause, self.vocabulary), *self.vocabulary.encode(text)]
         return tokens
+
+    def first_format(self, chained: Chained) -> list[int]:
+        """The target for a run that began with the tags of format 1, and is resumed."""
+        tokens: list[int] = []
+        for entry in plan(chained.stated, self.vocabulary):
+            if entry == SENTENCE:
+                stating = Claim("present", (self.vocabulary.words[tokens[-1]][1:-1],))
+                tokens += self.vocabulary.encode(self.wordings((stating,)).most_common(1)[0][0])
+            else:
+                tokens.append(entry)
+        rest = (text for clause, text in chained.sentences.items() if clause[0].kind in ("absent", "clear"))
+        return tokens + self.vocabulary.encode(" ".join(rest))
 
     def wordings(self, clause: Clause) -> Counter[str]:
         """The reports' commonest, with those that can be put together from them. The plain one if there is none."""
@@ -174,7 +190,7 @@ class Chains:
     def share_passing(self, plans: Iterable[Sequence[Clause]], texts: Iterable[str]) -> float:
         """The share of the plans' clauses for which the texts have a sentence that passes the check."""
         passed = []
-        for plan, text in zip(plans, texts, strict=True):
+        for planned, text in zip(plans, texts, strict=True):
             sentences = self.labeler.sentences(text)
-            passed += [any(says(sentence, clause, self.table) for sentence in sentences) for clause in plan]
+            passed += [any(says(sentence, clause, self.table) for sentence in sentences) for clause in planned]
         return sum(passed) / max(len(passed), 1)

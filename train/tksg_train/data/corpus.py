@@ -15,9 +15,10 @@ from tksg.bundle.tokenizer import END, PAD, SPECIAL, START, Vocabulary
 from tksg.datasets.loading import Example
 from tksg.errors import TksgError
 from tksg.findings import TABLE
-from tksg.inference.plan import clause_plan
+from tksg.inference.plan import clause_plan, plan
 from tksg.language.comt.clauses import Clause
 from tksg.language.labeler import Labeler
+from tksg_train.checkpoints import Run
 from tksg_train.config import TrainConfig
 from tksg_train.data.chains import Chained, Chains, plain_texts
 from tksg_train.data.labelled import Labelled
@@ -56,9 +57,11 @@ class Corpus:
         if not self.reports[study]:
             return [START, PAD]
         target = self.reports[study]
-        if self.chains:
-            plan = self.chains.plan(self.chained[study], self.config.made_up_findings, random)
-            if not (target := self.chains.target(self.chained[study], plan, random)):
+        if self.chains and self.vocabulary.first_format:
+            target = self.chains.first_format(self.chained[study])
+        elif self.chains:
+            clauses = self.chains.plan(self.chained[study], self.config.made_up_findings, random)
+            if not (target := self.chains.target(self.chained[study], clauses, random)):
                 return [START, PAD]
         return [START, *target, END][: self.config.search.max_tokens + 1]
 
@@ -69,6 +72,8 @@ class Corpus:
         return self.chains.plan(self.chained[study], self.config.made_up_findings, np.random.default_rng(study))
 
     def plans(self, studies: Sequence[int]) -> list[list[int]]:
+        if self.chains and self.vocabulary.first_format:
+            return [plan(self.chained[study].stated, self.vocabulary) for study in studies]
         return [clause_plan(self.clauses(study), self.vocabulary, self.config.search.plan_length) for study in studies]
 
     def share_passing(self, texts: Sequence[str], studies: Sequence[int]) -> float | None:
@@ -79,8 +84,10 @@ class Corpus:
         return torch.tensor(np.stack([np.isin(self.concepts, self.reports[study]) for study in studies])).float()
 
 
-def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = None) -> Corpus:
-    """The vocabulary of `start` grows, and its concepts stay."""
+def build_corpus(
+    data: Labelled, config: TrainConfig, start: Manifest | None = None, resumed: Run | None = None
+) -> Corpus:
+    """The vocabulary of `start` grows, and its concepts stay. A run that is `resumed` keeps both as they are."""
     train, val = ([row for row in data.rows(split) if data.examples[row].report] for split in ("train", "val"))
     if len({data.examples[row].patient for row in train}) < 2 or not val:
         raise TksgError("Training needs reports of two patients or more in the train split, and one in the val split.")
@@ -92,7 +99,9 @@ def build_corpus(data: Labelled, config: TrainConfig, start: Manifest | None = N
     plain = " ".join(plain_texts(TABLE)) if config.chained else ""  # its words are no patient's
     copies = [(f"\0{copy}", plain) for copy in range(config.min_patients)]
     vocabulary, concepts = Vocabulary.learn(texts + copies, config.min_patients), None
-    if start:
+    if resumed:
+        vocabulary, concepts = Vocabulary(resumed.vocabulary), resumed.concepts
+    elif start:
         known = Vocabulary(start.vocabulary)
         new = (word for word in vocabulary.words[vocabulary.stop :] if word.lower() not in known.ids)
         vocabulary = Vocabulary([*SPECIAL, *known.words[known.stop + 1 :], *new])
