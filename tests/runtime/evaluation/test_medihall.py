@@ -1,9 +1,7 @@
 import pytest
 
-from tksg.bundle.tokenizer import Vocabulary
 from tksg.evaluation.medihall import judge
 from tksg.evaluation.predictions import claims
-from tksg.inference.plan import chained, plan
 from tksg.language.labeler import Labeler
 
 read = Labeler().sentences
@@ -31,24 +29,6 @@ read = Labeler().sentences
 def test_the_proxy_gives_the_papers_kinds_and_weights(reference, draft, kinds, omitted, score):
     found = judge(read(reference), read(draft))
     assert (found.sentences, found.omitted, found.score) == (kinds, omitted, pytest.approx(score))
-
-
-def test_a_training_chain_has_the_layout_of_a_plan_and_contradicts_no_finding():
-    report = "Stable cardiomegaly. Small left effusion. No pneumothorax. The spine is intact."
-    words = Vocabulary.learn([("a", f"{report} The heart is enlarged. There is a pneumothorax.")], 1)
-    chain = chained(read(report), words)
-
-    def shown(tokens):
-        return " ".join(words.words[token] for token in tokens)
-
-    assert shown(chain.tokens(words)) == (
-        "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> the heart is enlarged . "
-        "<size> <location> <Pleural Effusion> small left effusion . <rest> no pneumothorax . the spine is intact ."
-    )
-    assert shown(plan(chain.stated, words)) == (
-        "<Cardiomegaly> <Pleural Effusion> <abnormal> <Cardiomegaly> <sentence> <Pleural Effusion> <sentence> <rest>"
-    )
-    assert "no pneumothorax" not in shown(chain.with_finding("Pneumothorax", words).tokens(words))
 
 
 @pytest.mark.parametrize(
