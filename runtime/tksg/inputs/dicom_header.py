@@ -1,20 +1,34 @@
 """A DICOM file's attributes."""
 
-import hashlib
+import math
 import re
 import zlib
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pydicom
 from pydicom import Dataset
+from pydicom.charset import default_encoding
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
 
-from tksg.inputs.sources import MAX_BYTES, NotAnImageError, OverLimitError, Tags, UnreadableError
+from tksg.inputs.conventions import encodings
+from tksg.inputs.sources import MAX_BYTES, NotAnImageError, OverLimitError, UnreadableError
 
-DAYS = {"D": 1, "W": 7, "M": 30.44, "Y": 365.25, "": 365.25}
+REASONS = (  # for the study, in words
+    *("ReasonForTheRequestedProcedure", "ReasonForStudy", "ReasonForTheImagingServiceRequest", "ReasonForVisit"),
+    "AdmittingDiagnosesDescription",
+)
+TEXTS = (
+    *("PatientName", "PatientID", "IssuerOfPatientID", "InstitutionName", "ReferringPhysicianName"),
+    *("AccessionNumber", "StudyDescription", *REASONS),
+)
+
+_tag = cache(Tag)
 
 
 def open_dicom(path: Path, head: bytes, *, pixels: bool) -> Dataset:
@@ -29,20 +43,56 @@ def open_dicom(path: Path, head: bytes, *, pixels: bool) -> Dataset:
         if not kind and dataset.preamble is None:
             raise NotAnImageError("This is not a DICOM, PNG, JPEG, TIFF or BMP file.")
         raise UnreadableError("The DICOM header is damaged or cut off. Export or copy the file again.")
+    if text(dataset, "ManufacturerModelName") == "tksg":
+        raise NotAnImageError("This is a picture that tksg made of its own draft.")
     description = f"{text(dataset, 'ImageType')} {text(dataset, 'SeriesDescription')}".upper()
     if "Secondary Capture" in kind.name and re.search(r"DOSE.?(REPORT|INFO|RECORD|SUMMARY)|EXAM PROTOCOL", description):
         raise NotAnImageError("This is a picture of a dose report.")
     return dataset
 
 
-def text(dataset: Dataset, keyword: str) -> str:
-    """An attribute as it is written; empty where it is absent or cannot be parsed."""
+def read_header(path: Path, charset: str = "") -> Dataset:
+    dataset = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    assume_charset(dataset, charset)
+    return dataset
+
+
+def assume_charset(dataset: Dataset, charset: str) -> bool:
+    """Before any text is read, choose for a file that declares no character set. True if that was a guess."""
+    if not (texts := _undeclared(dataset)):
+        return False
+    guess = "utf-8" if all(map(_is_utf8, texts)) else "latin-1"  # no name in Latin-1 passes for UTF-8
+    for part in (*items(dataset, "RequestAttributesSequence"), dataset):
+        part.set_original_encoding(*dataset.original_encoding, encodings(charset or guess))
+    return not charset
+
+
+def values(dataset: Dataset, keyword: str) -> list[Any]:
+    """An attribute's values; none where it is absent or cannot be parsed."""
+    if (tag := _tag(keyword)) not in dataset.keys():  # noqa: SIM118 (the keys answer several times faster)
+        return []
     try:
-        value = dataset.get(keyword)
-    except (ValueError, NotImplementedError, pydicom.errors.BytesLengthException):
-        return ""
-    values = value if isinstance(value, MultiValue) else [] if value is None else [value]
-    return "\\".join(map(str, values)).strip(" \0")
+        value = dataset[tag].value
+    except (ValueError, NotImplementedError, OSError, pydicom.errors.BytesLengthException):
+        return []
+    return list(value) if isinstance(value, MultiValue | list | pydicom.Sequence) else [] if value is None else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as it is written."""
+    return "\\".join(map(str, values(dataset, keyword))).strip(" \0")
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    try:
+        found = [float(value) for value in values(dataset, keyword)]
+    except (ValueError, TypeError):
+        return []
+    return found if all(map(math.isfinite, found)) else []
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    return [item for item in values(dataset, keyword) if isinstance(item, Dataset)]
 
 
 def dimensions(dataset: Dataset) -> tuple[int, int, int]:
@@ -51,53 +101,6 @@ def dimensions(dataset: Dataset) -> tuple[int, int, int]:
         raise UnreadableError("The DICOM file is cut off. Export or copy it again.")
     frames = text(dataset, "NumberOfFrames")
     return dataset.Rows, dataset.Columns, int(frames) if frames.isdecimal() else 1
-
-
-def _projection(dataset: Dataset) -> str:
-    named = " ".join(text(dataset, name) for name in ("ViewPosition", "BodyPartExamined", "SeriesDescription")).upper()
-    if re.search(r"(?<![A-Z])(AP|PORT(ABLE)?|BEDSIDE|MOBILE|SUPINE)(?![A-Z])", named):
-        return "AP"
-    return "PA" if re.search(r"(?<![A-Z])PA(?![A-Z])", named) else ""
-
-
-def read_tags(dataset: Dataset) -> Tags:
-    kind = sop_class(dataset).name
-    name = " ".join(re.findall(r"\w+", text(dataset, "PatientName").split("=")[0].casefold()))
-    birth, accession = text(dataset, "PatientBirthDate"), text(dataset, "AccessionNumber")
-    day = parse_date(text(dataset, "StudyDate"))
-    clock = re.match(r"([01]\d|2[0-3]):?([0-5]\d)?:?([0-5]\d)?", text(dataset, "StudyTime"))
-    moment = f"{day}T{':'.join(clock.groups('00'))}" if day and clock else str(day or "")
-    invalid = {  # PS3.5 6.2: SH and DA
-        "accession number": len(accession) > 16 or "\\" in accession or not accession.isprintable(),
-        "birth date": bool(birth) and not (birth.isdecimal() and parse_date(birth)),
-    }
-    return Tags(
-        study_uid=text(dataset, "StudyInstanceUID"),
-        instance_uid=text(dataset, "SOPInstanceUID"),
-        patient_id=text(dataset, "PatientID"),
-        issuer=text(dataset, "IssuerOfPatientID"),
-        institution=text(dataset, "InstitutionName"),
-        name_digest=name and hashlib.sha256(name.encode()).hexdigest()[:16],
-        birth_date=str(parse_date(birth) or ""),
-        sex=_code(dataset, "PatientSex"),
-        accession=accession,
-        study_datetime=moment,
-        projection=_projection(dataset),
-        acquired=text(dataset, "AcquisitionDateTime")
-        or text(dataset, "AcquisitionDate") + text(dataset, "AcquisitionTime")
-        or text(dataset, "ContentDate") + text(dataset, "ContentTime"),
-        modality=kind[:2] if re.match("(CT|MR) Image", kind) else _code(dataset, "Modality"),
-        body_part=_code(dataset, "BodyPartExamined"),
-        age=_age(text(dataset, "PatientAge"), parse_date(birth), day),
-        for_processing="For Processing" in kind or text(dataset, "PresentationIntentType") == "FOR PROCESSING",
-        derivation=2 if "Secondary Capture" in kind else int(text(dataset, "ImageType").startswith("DERIVED")),
-        invalid=tuple(attribute for attribute, broken in invalid.items() if broken),
-    )
-
-
-def _code(dataset: Dataset, keyword: str) -> str:
-    """Messages quote these. With a damaged length, one runs on into the next attributes, so it ends at their tag."""
-    return text(dataset, keyword).partition("\0")[0].upper()
 
 
 def sop_class(dataset: Dataset) -> UID:
@@ -112,14 +115,19 @@ def parse_date(value: str) -> date | None:
     return None
 
 
-def _age(stated: str, birth: date | None, day: date | None) -> int | None:
-    """The lower of the stated age and the one that the dates give."""
-    ages = []
-    if parts := re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", stated.upper()):
-        ages.append(int(int(parts[1]) * DAYS[parts[2]] / DAYS["Y"]))
-    if birth and day and birth <= day:
-        ages.append(day.year - birth.year - ((day.month, day.day) < (birth.month, birth.day)))
-    return min(ages, default=None)
+def _undeclared(dataset: Dataset) -> list[bytes]:
+    """The texts beyond ASCII in a file that declares no character set, or one that does not exist."""
+    if dataset.original_character_set not in (default_encoding, [default_encoding], ""):
+        return []
+    raw = (getattr(dataset.get_item(tag), "value", None) for tag in dataset.keys() & map(_tag, TEXTS))
+    texts = [value for value in raw if isinstance(value, bytes)]
+    for item in items(dataset, "RequestAttributesSequence"):
+        texts += _undeclared(item)
+    return [value for value in texts if not value.isascii() or b"\x1b" in value]
+
+
+def _is_utf8(value: bytes) -> bool:
+    return "\ufffd" not in value.decode(errors="replace")
 
 
 def _check_inflated_size(path: Path, head: bytes) -> None:

@@ -1,6 +1,7 @@
 """From a DICOM file's pixel data to its stored values."""
 
 import io
+from dataclasses import dataclass
 from typing import Any
 
 import imagecodecs
@@ -16,25 +17,53 @@ from tksg.inputs.truncation import check_end_marker, check_not_zeros
 
 LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 JPEG = "1.2.840.10008.1.2.4."  # followed by 50 to 70 for the processes of T.81, and by 110 to 112 for JPEG XL
+ITEM = b"\xfe\xff\x00\xe0"  # begins encapsulated pixel data (PS3.5 A.4)
+STREAMS = (b"\xff\xd8\xff", codestreams.START_OF_JPEG2000, b"\0\0\0\x0cjP")
+OVERSHOOT = 1.25  # a lossy codec stays below this multiple of the largest value
 
 
-def stored_values(dataset: Dataset, levels: int) -> Samples:
-    """(rows, columns), or (rows, columns, 3) in RGB. JPEG 2000 may come halved up to `levels` times."""
+@dataclass(frozen=True)
+class Stored:
+    samples: Samples  # (rows, columns), or (rows, columns, 3) in RGB
+    bits: int  # Bits Stored, or more where the compressed values need more
+    ends_blank: bool
+
+
+def stored_values(dataset: Dataset, levels: int) -> Stored:
+    """JPEG 2000 may come halved up to `levels` times."""
     if not any(dataset.get(keyword) for keyword in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise UnreadableError("The pixel data is missing or cut off. Export or copy the file again.")
-    syntax = dataset.file_meta.get("TransferSyntaxUID") or (
-        uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian
-    )
-    if syntax in uid.UncompressedTransferSyntaxes:
+    plain = uid.ExplicitVRLittleEndian if dataset.original_encoding[1] else uid.ExplicitVRBigEndian
+    syntax = dataset.file_meta.get("TransferSyntaxUID") or plain
+    frame = None if syntax in uid.UncompressedTransferSyntaxes else _compressed_frame(dataset, syntax)
+    if frame is None:
+        syntax = syntax if syntax in uid.UncompressedTransferSyntaxes else plain
+        dataset.file_meta.TransferSyntaxUID = syntax
         options: dict[str, Any] = {"view_only": True, "correct_unused_bits": False}  # no copy of the film
         samples = get_decoder(syntax).as_array(dataset, index=0, **options)[0]
         samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
     else:
-        samples = _decode(get_frame(dataset.PixelData, 0, number_of_frames=1), syntax, dataset, levels)
-    if samples.dtype.kind != "f":
+        samples = _decode(frame, syntax, dataset, levels)
+    bits = dataset.get("BitsStored") or 8 * samples.itemsize
+    coded = frame is not None and syntax != uid.RLELossless  # such a stream holds no overlay in its high bits
+    if coded and not dataset.get("PixelRepresentation") and samples.max() > OVERSHOOT * 2**bits:
+        bits = int(samples.max()).bit_length()
+    elif samples.dtype.kind != "f":
         samples = _stored_bits(samples, dataset, clip=syntax in LOSSY or syntax in uid.JPEG2000TransferSyntaxes)
-    check_not_zeros(samples)
-    return samples
+    return Stored(samples, bits, check_not_zeros(samples))
+
+
+def _compressed_frame(dataset: Dataset, syntax: uid.UID) -> bytes | None:
+    """None where the pixels are raw, whatever the transfer syntax declares. They are then left in the data set."""
+    frame: bytes = dataset.PixelData
+    if frame.startswith(ITEM):
+        frame = get_frame(frame, 0, number_of_frames=1)
+    size = dataset.Rows * dataset.Columns * dataset.get("SamplesPerPixel", 1) * dataset.BitsAllocated // 8
+    rle = syntax == uid.RLELossless and frame[4:8] == (64).to_bytes(4, "little")  # where its first segment begins
+    if len(frame) != size + size % 2 or rle or frame.startswith(STREAMS):
+        return frame
+    dataset.PixelData = frame
+    return None
 
 
 def _decode(frame: bytes, syntax: uid.UID, dataset: Dataset, levels: int) -> Samples:

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tksg.arrays import Floats
+from tksg.bundle.preprocessing import Preprocessing
+from tksg.inputs.conventions import DEFAULTS, Conventions, Polarity
+from tksg.inputs.framing import Grey, Picture, framed
 from tksg.inputs.signatures import is_raster
 from tksg.inputs.sources import (
     MAX_BYTES,
@@ -20,7 +23,13 @@ from tksg.inputs.sources import (
     check_limits,
 )
 
-IMAGE_SUFFIXES = {".dcm", ".dicom", ".ima", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
+RASTER_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+IMAGE_SUFFIXES = {".dcm", ".dicom", ".dic", ".ima", *RASTER_SUFFIXES}
+# Exports name DICOM files with no extension, with a number or a UID, or .img. Markers are empty on purpose.
+BARE_NAME = re.compile(r"[^.]+(\.[^.]+)*\.(\d+|img)|[^.]+", re.IGNORECASE)
+MARKER = re.compile(
+    r"_?(lock(file)?|version|readme|done|success|ready|complete|finished|dicomdir|icon\r)", re.IGNORECASE
+)
 # DICOM with no preamble begins with an early element of group 2 or 8, then its VR or a short length (PS3.5 7.1).
 FIRST_ELEMENT = re.compile(rb"(?s)([\x02\x08]\0.\0|\0\x08\0.)(CS|DA|OB|TM|UI|UL|[^\0]\0\0\0|\0{4}\x08\0)")
 OTHER_FILES = {
@@ -30,14 +39,14 @@ OTHER_FILES = {
 }
 
 
-def read_sources(paths: Sequence[str]) -> list[Source]:
-    sources = [read_source(path) for path in paths]
+def read_sources(paths: Sequence[str], conventions: Conventions = DEFAULTS) -> list[Source]:
+    sources = [read_source(path, conventions) for path in paths]
     if any(source.dicom for source in sources):  # now, while the caller is still loading its model
         import tksg.inputs.dicom_display  # noqa: F401
     return sources
 
 
-def read_source(name: str) -> Source:
+def read_source(name: str, conventions: Conventions = DEFAULTS) -> Source:
     """The header alone. A problem is part of the answer, with the tags that say whose study it affects."""
     path, dicom, tags = Path(name), False, Tags()
     stamp: tuple[int, ...] = ()
@@ -49,30 +58,42 @@ def read_source(name: str) -> Source:
                 from tksg.inputs.raster import raster_size
 
                 return Source(name, stamp, size=raster_size(path, head))
-            from tksg.inputs.dicom_header import dimensions, open_dicom, read_tags
+            from tksg.inputs.dicom_header import dimensions, open_dicom
+            from tksg.inputs.dicom_tags import read_tags
 
             dataset = open_dicom(path, head, pixels=False)
-            tags = read_tags(dataset)
+            tags = read_tags(dataset, conventions.charset)
             rows, columns, frames = dimensions(dataset)
             check_limits(rows, columns, frames)
-            return Source(name, stamp, dicom, (rows, columns), tags)
+            return Source(name, stamp, dicom, (rows, columns), tags, None, conventions)
     except UnreadableError as error:
-        return Source(name, stamp, dicom, tags=tags, problem=error.problem)
+        return Source(name, stamp, dicom, tags=tags, problem=error.problem, conventions=conventions)
 
 
-def read_pixels(source: Source, side: int) -> Floats | Problem:
+def read_film(source: Source, settings: Preprocessing, preview_side: int = 0) -> Picture | Problem:
     """The picture, unless the file is no longer the one whose header was read."""
     try:
         with explained():
-            picture = decode(Path(source.path), side)
+            picture = film(Path(source.path), settings, source.conventions.polarity, preview_side)
             if stamp_of(Path(source.path).stat()) != source.stamp:
-                raise UnreadableError("The file changed while it was being read. Run the command again.")
+                raise UnreadableError("The file changed while it was being read. Report it again.")
             return picture
     except UnreadableError as error:
         return Problem("failed", str(error))
 
 
-def decode(path: Path, side: int) -> Floats:
+def read_pixels(source: Source, side: int) -> Floats | Problem:
+    picture = read_film(source, Preprocessing(picture_side=side))
+    return picture if isinstance(picture, Problem) else picture.pixels
+
+
+def film(path: Path, settings: Preprocessing, polarity: Polarity = "either", preview_side: int = 0) -> Picture:
+    with explained():
+        return framed(lambda side: decode(path, side, polarity), settings, preview_side)
+
+
+def decode(path: Path, side: int, polarity: Polarity = "either") -> Grey:
+    """The image, halved for as long as it stays well above `side`."""
     with explained():
         head, dicom = _recognise(path)
         if not dicom:
@@ -82,7 +103,7 @@ def decode(path: Path, side: int) -> Floats:
         from tksg.inputs.dicom_display import dicom_picture
         from tksg.inputs.dicom_header import open_dicom
 
-        return dicom_picture(open_dicom(path, head, pixels=True), side)
+        return dicom_picture(open_dicom(path, head, pixels=True), side, polarity)
 
 
 def _recognise(path: Path) -> tuple[bytes, bool]:
@@ -100,10 +121,16 @@ def _recognise(path: Path) -> tuple[bytes, bool]:
         reason = "This is not a DICOM, PNG, JPEG, TIFF or BMP file" if head else "The file is empty"
         if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith("._"):
             raise UnreadableError(f"{reason}, though it is named like an image. Export or copy it again.")
+        if not head.strip(b"\0") and BARE_NAME.fullmatch(path.name) and not MARKER.fullmatch(path.name):
+            raise UnreadableError("The file is empty or holds only zeros. If it is an image, export or copy it again.")
         raise NotAnImageError(f"{reason}.")
     if status.st_size > MAX_BYTES:
         raise OverLimitError(f"The file has {status.st_size >> 20} MiB; the limit is {MAX_BYTES >> 20} MiB.")
     return head, dicom
+
+
+def named_as_raster(path: str) -> bool:
+    return path.lower().endswith(RASTER_SUFFIXES)
 
 
 def stamp_of(status: os.stat_result) -> tuple[int, ...]:

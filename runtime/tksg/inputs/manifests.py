@@ -11,17 +11,11 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from tksg.errors import TksgError
-from tksg.tables import read_table
+from tksg.inputs import projections
+from tksg.tables import read_named
 
 ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d\d")
-ALIASES = {  # without spaces and punctuation
-    "patientid": "patient",
-    "subjectid": "patient",
-    "accessionnumber": "accession",
-    "studydatetime": "study_datetime",
-    "studydate": "study_datetime",
-    "viewposition": "projection",
-}
+STUDY_COLUMNS = ("report", "split", "patient", "accession", "study_datetime", "indication")
 
 
 @dataclass(frozen=True)
@@ -30,26 +24,28 @@ class Entry:
 
     study: str
     images: tuple[Path, ...]  # absolute, in the table's order; they need not exist
-    report: str
-    split: str
-    patient: str
-    accession: str
-    study_datetime: str
+    report: str = ""
+    split: str = ""
+    patient: str = ""
+    accession: str = ""
+    study_datetime: str = ""
     projection: str = ""  # AP or PA
+    special_view: bool = False
+    indication: str = ""
+    moved: bool = False  # the table has another machine's paths, and files were found whose paths end alike
+    columns: str = ""  # says which of the table's columns were used
 
 
 def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
     """Images are looked for beside the manifest and in `folders`."""
     studies = defaultdict(list)
-    for row in read_table(path, ["study", "image"]):
+    table = read_named(path, ["study", "image"], [*STUDY_COLUMNS, "projection"])
+    for row in table.rows:
         if not (row["study"] and row["image"]):
             raise TksgError(
                 f"{path}: the row that begins with {next(filter(None, row.values()), '')[:60]!r} has no "
                 f"{'image' if row['study'] else 'study'}. Fill it in, or delete the row."
             )
-        for name, cell in list(row.items()):
-            if (column := ALIASES.get(re.sub(r"[\W_]", "", name))) and not row.get(column):
-                row[column] = cell
         row["split"] = row.get("split", "").lower()
         for column in ("study", "patient", "accession"):
             if ROUNDED_BY_SPREADSHEET.fullmatch(row.get(column, "")):
@@ -61,18 +57,26 @@ def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
     if not studies:
         raise TksgError(f"{path} lists no image.")
 
-    places = _Places(path, folders).find({row["image"] for rows in studies.values() for row in rows})
-    entries, owners = [], dict[Path, str]()
+    finder = _Places(path, folders)
+    places = finder.find({row["image"] for row in table.rows})
+    entries, owners, summary = [], dict[Path, str](), table.summary
     for study, rows in studies.items():
         images = tuple(dict.fromkeys(places[row["image"]] for row in rows))
         for image in images:
             if owners.setdefault(image, study) != study:
                 raise TksgError(f"{path} lists {image} in two studies, {owners[image]} and {study}. Keep one.")
-        columns = ("report", "split", "patient", "accession", "study_datetime")
-        views = {row.get("projection", "").upper() for row in rows}
-        projection = next((view for view in ("AP", "PA") if view in views), "")
-        values = {column: _agreed(path, rows, column) for column in columns}
-        entries.append(Entry(study, images, projection=projection, **values))
+        views = [row.get("projection", "") for row in rows]
+        entries.append(
+            Entry(
+                study,
+                images,
+                projection=projections.projection(views),
+                special_view=projections.special_view(views),
+                moved=any(row["image"] in finder.moved for row in rows),
+                columns=summary,
+                **{column: _agreed(path, rows, column) for column in STUDY_COLUMNS},
+            )
+        )
     return entries
 
 
@@ -94,22 +98,35 @@ class _Places:
         self.manifest = manifest
         self.folders = [manifest.parent.resolve(), *(folder.resolve() for folder in folders)]
         self.listings: dict[Path, dict[str, list[str]]] = {}
+        self.moved: dict[str, Path] = {}
 
     def find(self, cells: Collection[str]) -> dict[str, Path]:
         names = {cell: cell.replace("\\", "/") for cell in cells}
         found = {cell: self._existing(name) for cell, name in names.items()}
-        full = {cell: path for cell, name in names.items() if (path := PureWindowsPath(name)).anchor}
-        if not any(found[cell] for cell in full):
-            found |= self._moved(full)
+        # A path of this machine's own kind that leads nowhere is a film that is gone, or a share that is not mounted.
+        foreign = {cell: PureWindowsPath(name) for cell, name in names.items() if not Path(name).is_absolute()}
+        foreign = {cell: path for cell, path in foreign.items() if path.anchor}
+        foreign |= {cell: PureWindowsPath(cell) for cell in cells if os.name != "nt" and cell.startswith("\\\\")}
+        if not any(found[cell] for cell in foreign):
+            self.moved = self._moved(foreign)
+        found |= self.moved
         return {cell: found[cell] or Path(os.path.normpath(self.folders[0] / name)) for cell, name in names.items()}
 
-    def _moved(self, full: dict[str, PureWindowsPath]) -> dict[str, Path | None]:
-        """Full paths of another machine. Only folders that all rows share are dropped: the others tell rows apart."""
+    def _moved(self, full: dict[str, PureWindowsPath]) -> dict[str, Path]:
+        """Full paths of another machine. Only folders that all rows share are dropped: the others tell rows apart.
+
+        A name alone proves nothing, so the file must lie in a folder of the same name as in the table.
+        """
         levels = zip(*(path.parent.parts for path in full.values()), strict=False)
         shared = list(takewhile(lambda names: len(set(map(str.casefold, names))) == 1, levels))
         for cut in range(1, len(shared) + 1):
-            found = {cell: self._existing("/".join(path.parts[cut:])) for cell, path in full.items()}
-            if any(found.values()):
+            found = {
+                cell: file
+                for cell, path in full.items()
+                if (file := self._existing("/".join(path.parts[cut:])))
+                and _folded(file.parent.name) == _folded(path.parent.name)
+            }
+            if found:
                 return found
         return {}
 

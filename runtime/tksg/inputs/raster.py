@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from PIL import BmpImagePlugin, ExifTags, ImageFile, ImageOps, JpegImagePlugin, PngImagePlugin
 
-from tksg.arrays import Floats
 from tksg.inputs.codestreams import decode_jpeg, jpeg_header
-from tksg.inputs.shrink import Samples, halvings, shrink, square, stretch
+from tksg.inputs.framing import Grey
+from tksg.inputs.shrink import Samples, halvings, shrink, stretch
 from tksg.inputs.signatures import JPEG, PNG, TIFF
 from tksg.inputs.sources import UnreadableError, check_limits
 from tksg.inputs.truncation import CUT_OFF, END_OF_IMAGE, check_not_grey, check_not_zeros
@@ -25,12 +25,12 @@ def raster_size(path: Path, head: bytes) -> tuple[int, int]:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def raster_picture(path: Path, head: bytes, side: int) -> Floats:
+def raster_picture(path: Path, head: bytes, side: int) -> Grey:
     _check_whole(path, head)
     if _deep_jpeg_size(path, head):
-        samples, white_is_zero = decode_jpeg(path.read_bytes()), False
+        samples, white_is_zero, ends_blank = decode_jpeg(path.read_bytes()), False, False
     else:
-        samples, white_is_zero = _samples(path, head, side)
+        samples, white_is_zero, ends_blank = _samples(path, head, side)
     low, high = float(samples.min()), float(samples.max())
     if not np.isfinite(high - low):
         raise UnreadableError("Some pixels are not numbers.")
@@ -38,11 +38,12 @@ def raster_picture(path: Path, head: bytes, side: int) -> Floats:
         low, high = 0, 1
     elif low >= 0:  # 10, 12 or 14 bits are often stored in 16
         low, high = 0, (1 << max(int(high).bit_length(), 8)) - 1
-    picture = stretch(square(shrink(samples, side), side), low, high)
-    return 1 - picture if white_is_zero else picture
+    picture = stretch(shrink(samples, side), low, high)
+    return Grey(1 - picture if white_is_zero else picture, ends_blank=ends_blank)
 
 
-def _samples(path: Path, head: bytes, side: int) -> tuple[Samples, bool]:
+def _samples(path: Path, head: bytes, side: int) -> tuple[Samples, bool, bool]:
+    """The samples, whether white is zero, and whether they end in a blank strip."""
     with _open(path, head) as image:
         levels = halvings(image.size, side)
         image.draft("L", (image.width >> levels, image.height >> levels))  # JPEG can decode small and grey
@@ -51,19 +52,18 @@ def _samples(path: Path, head: bytes, side: int) -> tuple[Samples, bool]:
             samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
             if samples is None:
                 raise UnreadableError(CUT_OFF)
-            check_not_zeros(samples)
-            return samples[..., ::-1], False
+            return samples[..., ::-1], False, check_not_zeros(samples)
         # Pillow undoes TIFF's WhiteIsZero only up to 8 bits
         inverted = deep and image.format == "TIFF" and image.getexif()[ExifTags.Base.PhotometricInterpretation] == 0
         grey = image if deep or image.mode == "L" else image.convert("L")
-        samples = np.asarray(grey)
+        samples, ends_blank = np.asarray(grey), False
         if image.format == "JPEG":
             check_not_grey(samples, 8)
         elif image.format != "PNG":  # which has checksums
-            check_not_zeros(samples[::-1] if image.format == "BMP" else samples)  # in the order of the file
+            ends_blank = check_not_zeros(samples[::-1] if image.format == "BMP" else samples)  # in the file's order
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             samples = np.asarray(ImageOps.exif_transpose(grey))
-        return samples, inverted
+        return samples, inverted, ends_blank
 
 
 def _check_whole(path: Path, head: bytes) -> None:

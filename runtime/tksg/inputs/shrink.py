@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tksg.arrays import Floats
 
 Samples = NDArray[Any]
+FAINT = 1 / 8  # of black to white: a picture with less contrast is stretched to its own range
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -30,7 +31,9 @@ def shrink(samples: Samples, side: int) -> Floats:
         samples = np.multiply(samples, gain, dtype=np.uint16)
     for _ in range(levels):
         samples = cv2.resize(samples, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    small = samples.astype(np.float32) / np.float32(gain)
+    small = samples.astype(np.float32)
+    if gain > 1:
+        small /= gain
     return small if small.ndim == 2 else small[..., :3] @ LUMA
 
 
@@ -38,6 +41,16 @@ def square(grey: Floats, side: int) -> Floats:
     return cast(Floats, cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA))
 
 
+def fit(grey: Floats, longest: int) -> Floats:
+    """Never enlarged."""
+    if (factor := longest / max(grey.shape)) >= 1:
+        return grey
+    rows, columns = (max(round(factor * length), 1) for length in grey.shape)
+    return cast(Floats, cv2.resize(grey, (columns, rows), interpolation=cv2.INTER_AREA))
+
+
 def stretch(values: Floats, low: float, high: float) -> Floats:
     """`low` becomes 0 and `high` 1."""
-    return np.clip((values - np.float32(low)) / np.float32(max(high - low, 1e-6)), 0, 1)
+    stretched = values - np.float32(low)
+    stretched /= np.float32(max(high - low, 1e-6))
+    return np.clip(stretched, 0, 1, out=stretched)

@@ -1,14 +1,26 @@
 """What a file's header says, the limits on it, and the ways in which a file is of no use."""
 
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from tksg.errors import TksgError
+from tksg.inputs.conventions import DEFAULTS, Conventions
 
 MAX_BYTES = 512 << 20
 MAX_PIXELS = 100_000_000  # a 43 cm detector with 50 micrometre pixels has 74 million
 MIN_SIDE = 128
 TOO_SMALL = f"The picture is under {MIN_SIDE} pixels a side: an icon or a thumbnail, too small to read."
+
+Kind = Literal[
+    "film",
+    "raw",  # FOR PROCESSING
+    "subtracted",  # bone or soft tissue alone, from two energies or by software
+    "annotated",  # a secondary capture that is described as another tool's result
+    "colour capture",
+    "capture",  # any other secondary capture that does not say that it is a lateral film
+]
 
 
 @dataclass(frozen=True)
@@ -51,14 +63,20 @@ class Tags:
     sex: str = ""
     accession: str = ""
     study_datetime: str = ""
+    reasons: tuple[str, ...] = ()  # why the study was asked for
     acquired: str = ""  # sorts by time
     modality: str = ""
     body_part: str = ""
     projection: str = ""  # AP, for a bedside film too, or PA
+    special_view: bool = False  # decubitus, lordotic, oblique, prone or in expiration
     age: int | None = None  # in years
-    for_processing: bool = False
+    kind: Kind = "film"
     derivation: int = 0  # 0 original, 1 derived, 2 secondary capture
-    invalid: tuple[str, ...] = ()  # the attributes that break their value representation
+    flags: tuple[str, ...] = ()
+
+    @property
+    def for_processing(self) -> bool:
+        return self.kind == "raw"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +89,12 @@ class Source:
     size: tuple[int, int] = (0, 0)  # rows, columns
     tags: Tags = field(default=Tags())
     problem: Problem | None = None
+    conventions: Conventions = DEFAULTS
+
+
+def folded(name: str) -> str:
+    """A person's or a place's name, without the letter case, spaces and punctuation in which typists differ."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def check_limits(rows: int, columns: int, frames: int) -> None:

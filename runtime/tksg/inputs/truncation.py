@@ -10,6 +10,10 @@ END_OF_IMAGE = b"\xff\xd9"  # in JPEG, JPEG-LS and JPEG 2000 alike
 # The share of rows that may be zeros at the end: where no other edge is blank, and beyond those at the start.
 ALONE, COLLIMATED = 0.05, 0.2
 WHOLE_ROWS = 8
+FLATTEST = 0.6  # rows to columns of a field that can hold both lungs
+ENDS_IN_ZEROS = (
+    "The last rows of the image are zeros, so its pixel data seems to be cut off. Export or copy the file again."
+)
 
 
 def check_end_marker(frame: bytes) -> None:
@@ -23,21 +27,23 @@ def check_not_grey(samples: Samples, bits: int) -> None:
         raise UnreadableError(CUT_OFF)
 
 
-def check_not_zeros(samples: Samples) -> None:
-    """A copy that stopped early can leave a file of the right length whose end is zeros."""
+def check_not_zeros(samples: Samples) -> bool:
+    """A copy that stopped early can leave a file of the right length whose end is zeros.
+
+    True for a blank strip that may as well be a collimator's, since it begins with a row and leaves room for lungs.
+    """
     if samples[-1].any():
-        return
+        return False
     lit = np.asarray(samples != 0 if samples.ndim == 2 else samples.any(axis=2))
     rows = np.flatnonzero(lit.any(axis=1))
     if not len(rows):
         raise UnreadableError("The pixel data is all zeros. Export or copy the file again.")
     above, below = rows[0], len(lit) - 1 - rows[-1]
     alone = above == 0 and lit[:, 0].any() and lit[:, -1].any()
-    if _torn(lit[rows[-WHOLE_ROWS - 1 :]]) or below - above > (ALONE if alone else COLLIMATED) * len(lit):
-        raise UnreadableError(
-            "The last rows of the image are zeros, so its pixel data seems to be cut off. "
-            "Export or copy the file again."
-        )
+    strip = bool(below - above > (ALONE if alone else COLLIMATED) * len(lit))
+    if _torn(lit[rows[-WHOLE_ROWS - 1 :]]) or (strip and len(rows) < FLATTEST * lit.any(axis=0).sum()):
+        raise UnreadableError(ENDS_IN_ZEROS)
+    return strip
 
 
 def _torn(last: Samples) -> bool:
