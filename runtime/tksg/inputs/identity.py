@@ -1,33 +1,25 @@
 """Whose study it is, read from its files for a document. A value is copied as it stands, or not at all."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pydicom
+from pydicom import Dataset
 from pydicom.datadict import dictionary_description, dictionary_VR
 
-from tksg.inputs.dicom_header import parse_date, sop_class, text
+from tksg.inputs.dicom_header import sop_class, text
 from tksg.inputs.files import explained, stamp_of
+from tksg.inputs.order import Order, read_order
 from tksg.inputs.sources import Source, UnreadableError
+from tksg.inputs.valid_values import is_valid, legible
 
 COPIED = (
     *("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("StudyInstanceUID", "AccessionNumber", "StudyID", "StudyDate", "StudyTime", "StudyDescription"),
     "ReferringPhysicianName",
 )
-NAME = r"(?=[^=]{0,64}(?:=|$))[^=^]*(?:\^[^=^]*){0,4}"  # a component group
-PATTERNS = {  # PS3.5 6.2 and 9.1
-    "CS": r"[MFO]",  # the patient's sex
-    "DA": r"[12][0-9]{7}",
-    "LO": r".{1,64}",
-    "PN": rf"{NAME}(?:={NAME}){{0,2}}",
-    "SH": r".{1,16}",
-    "TM": r"([01][0-9]|2[0-3])([0-5][0-9]([0-5][0-9](\.[0-9]{1,6})?)?)?",
-    "UI": r"(?=.{1,64}$)[012](\.(0|[1-9][0-9]*))+",
-}
 
 
 @dataclass(frozen=True)
@@ -44,6 +36,7 @@ class Identity:
     images: list[Instance]
     unnamed: int  # how many files have no valid UIDs to be referred to by
     institution: str
+    order: Order
 
     def __getitem__(self, keyword: str) -> str:
         return self.attributes.get(keyword, "")
@@ -72,40 +65,34 @@ class Identity:
 
 
 def read_identity(sources: Sequence[Source]) -> Identity:
-    """Each attribute comes from the first file that has it, as in the study's record."""
-    found: dict[str, str] = {}
-    images = []
-    for source in sources:
-        if source.dicom and source.tags != Source("").tags:  # else not even its header could be read
-            with explained():
-                dataset = pydicom.dcmread(source.path, stop_before_pixels=True, force=True)
+    headers = []
+    with explained():
+        for source in sources:
+            if source.dicom and source.tags != Source("").tags:  # else not even its header could be read
+                headers.append(pydicom.dcmread(source.path, stop_before_pixels=True, force=True))
                 if stamp_of(Path(source.path).stat()) != source.stamp:
                     raise UnreadableError("A file has changed since it was read. Run the command again.")
-                values = {keyword: text(dataset, keyword) for keyword in COPIED}
-                if not text(dataset, "SpecificCharacterSet"):
-                    with suppress(UnicodeError):  # undeclared UTF-8, which no name in Latin-1 passes for
-                        values["PatientName"] = values["PatientName"].encode("latin-1").decode()
-                found = {keyword: value for keyword, value in values.items() if value} | found
-                uids = str(sop_class(dataset)), text(dataset, "SeriesInstanceUID"), source.tags.instance_uid
-            images.append(Instance(*uids))
-    named = [image for image in images if all(_valid("UI", uid) for uid in vars(image).values())]
-    valid = {keyword: value for keyword, value in found.items() if _valid(dictionary_VR(keyword), value)}
-    institution = next(filter(None, (source.tags.institution for source in sources)), "")
+        return identity_of(headers)
+
+
+def identity_of(headers: Sequence[Dataset]) -> Identity:
+    """Each attribute comes from the first file that has it, as in the study's record."""
+
+    def first(keyword: str) -> str:
+        return next(filter(None, (text(header, keyword) for header in headers)), "")
+
+    found = {keyword: value for keyword in COPIED if (value := first(keyword))}
+    with suppress(UnicodeError, KeyError):  # undeclared UTF-8, which no name in Latin-1 passes for
+        found["PatientName"] = found["PatientName"].encode("latin-1").decode()
+    valid = {keyword: value for keyword, value in found.items() if is_valid(dictionary_VR(keyword), value)}
+    images = [Instance(str(sop_class(h)), text(h, "SeriesInstanceUID"), text(h, "SOPInstanceUID")) for h in headers]
+    named = [image for image in images if all(is_valid("UI", uid) for uid in vars(image).values())]
+    institution = first("InstitutionName")
     return Identity(
         valid,
-        [keyword for keyword in COPIED if keyword in found and keyword not in valid],
+        [keyword for keyword in found if keyword not in valid],
         list({image.uid: image for image in named}.values()),
         len(images) - len(named),
         institution if legible(institution) else "",
+        next((order for order in map(read_order, headers) if order != Order()), Order()),
     )
-
-
-def legible(value: str) -> bool:
-    """Free of control characters and of the mark that a wrong character set leaves."""
-    return not re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff\ufffd-\uffff]", value)
-
-
-def _valid(representation: str, value: str) -> bool:
-    if "\\" in value or not legible(value) or not re.fullmatch(PATTERNS[representation], value):
-        return False
-    return representation != "DA" or parse_date(value) is not None

@@ -1,26 +1,38 @@
-"""A draft as a DICOM object in its images' study: a Basic Text SR (PS3.3 A.35.1) or an encapsulated PDF (A.45.1)."""
+"""A draft as a DICOM object in its images' study.
+
+A Basic Text SR (PS3.3 A.35.1), an encapsulated PDF (A.45.1) or a secondary capture (A.8.1).
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from io import BytesIO
 
+from PIL.Image import Image
 from pydicom import Dataset, FileMetaDataset
-from pydicom.uid import UID, BasicTextSRStorage, EncapsulatedPDFStorage, ExplicitVRLittleEndian
+from pydicom.uid import (
+    UID,
+    BasicTextSRStorage,
+    EncapsulatedPDFStorage,
+    ExplicitVRLittleEndian,
+    SecondaryCaptureImageStorage,
+)
 
 from tksg.inputs.identity import COPIED, Instance
+from tksg.inputs.order import Code, Issuer
+from tksg.outputs.codes import FINDING, HEADINGS, REPORT, coded_findings
 from tksg.outputs.document import Document, NoIdentityError, derived_uuid, software_version
-from tksg.outputs.wording import Section
 
-Code = tuple[str, str, str]  # value, scheme, meaning
-
-TITLE = ("18748-4", "LN", "Diagnostic Imaging Report")  # CID 7000
-SECTIONS: dict[Section, tuple[Code, Code]] = {  # the heading (CID 7001), and each paragraph (CID 7002)
-    "Summary": (("55112-7", "LN", "Summary"), ("55112-7", "LN", "Summary")),
-    "Findings": (("59776-5", "LN", "Findings"), ("121071", "DCM", "Finding")),
-    "Impression": (("19005-8", "LN", "Impressions"), ("121073", "DCM", "Impression")),
+PARAGRAPHS = {  # CID 7002, by the draft's section
+    "Summary": HEADINGS["Summary"],
+    "Technique": Code("121065", "DCM", "Procedure Description"),
+    "Indication": Code("11329-0", "LN", "History"),
+    "Comparison": Code("121065", "DCM", "Procedure Description"),
+    "Findings": FINDING,
+    "Impression": Code("121073", "DCM", "Impression"),
 }
+MODIFIER, CONTEXT = "HAS CONCEPT MOD", "HAS OBS CONTEXT"
 OPTIONAL = ("IssuerOfPatientID", "StudyDescription")  # the other copied attributes are type 1 or 2
-SERIES_NUMBERS = {BasicTextSRStorage: 9901, EncapsulatedPDFStorage: 9902}
+SERIES_NUMBERS = {BasicTextSRStorage: 9901, EncapsulatedPDFStorage: 9902, SecondaryCaptureImageStorage: 9903}
 
 
 def uid_of(*parts: object) -> UID:
@@ -37,24 +49,27 @@ def instance_of(study_uid: str, revision: str, sop_class: str) -> Instance:
 def structured_report(document: Document) -> bytes:
     """TID 2000, which is not extensible, so the notice and the limits are paragraphs of its summary."""
     report, model = _composite(document, BasicTextSRStorage, "SR"), document.record.model
-    modifier, context = "HAS CONCEPT MOD", "HAS OBS CONTEXT"
-    language = ("121049", "DCM", "Language of Content Item and Descendants")
+    language = Code("121049", "DCM", "Language of Content Item and Descendants")
     content = [
-        _item(modifier, "CODE", language, ConceptCodeSequence=_code(("en", "RFC5646", "English"))),
-        _text(modifier, ("121050", "DCM", "Equivalent Meaning of Concept Name"), document.words.title),
-        _item(
-            context, "CODE", ("121005", "DCM", "Observer Type"), ConceptCodeSequence=_code(("121007", "DCM", "Device"))
-        ),
-        _item(context, "UIDREF", ("121012", "DCM", "Device Observer UID"), UID=uid_of("model", model.hash)),
-        _text(context, ("121013", "DCM", "Device Observer Name"), "tksg"),
-        _text(context, ("121015", "DCM", "Device Observer Model Name"), f"{model.name} {model.hash}"),
+        _coded(MODIFIER, language, Code("en", "RFC5646", "English")),
+        _text(MODIFIER, Code("121050", "DCM", "Equivalent Meaning of Concept Name"), document.words.title),
+        _coded(CONTEXT, Code("121005", "DCM", "Observer Type"), Code("121007", "DCM", "Device")),
+        _item(CONTEXT, "UIDREF", Code("121012", "DCM", "Device Observer UID"), UID=uid_of("model", model.hash)),
+        _text(CONTEXT, Code("121013", "DCM", "Device Observer Name"), "tksg"),
+        _text(CONTEXT, Code("121015", "DCM", "Device Observer Model Name"), f"{model.name} {model.hash}"),
     ]
     for section, lines in document.words.sections.items():
-        heading, element = SECTIONS[section]
-        texts = [_text("CONTAINS", element, line) for line in lines]
-        content.append(_item("CONTAINS", "CONTAINER", heading, ContinuityOfContent="SEPARATE", ContentSequence=texts))
+        items = [_text("CONTAINS", PARAGRAPHS[section], line) for line in lines]
+        for finding in coded_findings(document.record) if section == "Findings" else ():
+            items.append(_coded("CONTAINS", FINDING, finding.code))
+            items[-1].ContentSequence = [_coded(MODIFIER, *modifier) for modifier in finding.modifiers.items()]
+        content.append(
+            _item("CONTAINS", "CONTAINER", HEADINGS[section], ContinuityOfContent="SEPARATE", ContentSequence=items)
+        )
     report.update(
         _dataset(
+            ConceptNameCodeSequence=_code(REPORT),
+            VerificationFlag="UNVERIFIED",
             CompletionFlag="PARTIAL",
             PreliminaryFlag="PRELIMINARY",
             ReferencedPerformedProcedureStepSequence=[],
@@ -66,8 +81,10 @@ def structured_report(document: Document) -> bytes:
         )
     )
     study = document.study_uid
-    if document.identity.images:
-        report.CurrentRequestedProcedureEvidenceSequence = _hierarchy(study, document.identity.images)
+    if requests := _requests(document):
+        report.ReferencedRequestSequence = requests
+    if document.images:
+        report.CurrentRequestedProcedureEvidenceSequence = _hierarchy(study, document.images)
     if document.replaces:
         earlier = (instance_of(study, revision, BasicTextSRStorage) for revision in document.replaces)
         report.PredecessorDocumentsSequence = _hierarchy(study, earlier)
@@ -78,6 +95,8 @@ def encapsulated_pdf(document: Document, pdf: bytes) -> bytes:
     report = _composite(document, EncapsulatedPDFStorage, "DOC")
     report.update(
         _dataset(
+            ConceptNameCodeSequence=_code(REPORT),
+            VerificationFlag="UNVERIFIED",
             ConversionType="WSD",
             AcquisitionDateTime="",
             BurnedInAnnotation="YES",
@@ -87,9 +106,70 @@ def encapsulated_pdf(document: Document, pdf: bytes) -> bytes:
             EncapsulatedDocumentLength=len(pdf),
         )
     )
-    if document.identity.images:
-        report.SourceInstanceSequence = list(map(_reference, document.identity.images))
+    if document.images:
+        report.SourceInstanceSequence = list(map(_reference, document.images))
     return _encoded(report)
+
+
+def secondary_capture(document: Document, picture: Image) -> bytes:
+    """The readers know it by its Manufacturer's Model Name, and never take it for a film."""
+    capture = _composite(document, SecondaryCaptureImageStorage, "OT")
+    capture.update(
+        _dataset(
+            ConversionType="WSD",
+            ImageType=["DERIVED", "SECONDARY"],
+            BodyPartExamined="CHEST",
+            PatientOrientation="",
+            BurnedInAnnotation="YES",  # the film's own may name the patient
+            DerivationDescription=document.words.notice,
+            Rows=picture.height,
+            Columns=picture.width,
+            SamplesPerPixel=3,
+            PhotometricInterpretation="RGB",
+            PlanarConfiguration=0,
+            BitsAllocated=8,
+            BitsStored=8,
+            HighBit=7,
+            PixelRepresentation=0,
+        )
+    )
+    capture.add_new("PixelData", "OB", picture.tobytes())
+    if document.images:
+        capture.SourceImageSequence = list(map(_reference, document.images))
+    return _encoded(capture)
+
+
+def _requests(document: Document) -> list[Dataset]:
+    """PS3.3 Table C.17-2. Empty where the images tell of no order."""
+    order, accession = document.identity.order, document.identity["AccessionNumber"]
+    if not (accession or order.placer or order.filler or order.procedure_id):
+        return []
+    request = _dataset(
+        StudyInstanceUID=document.study_uid,
+        ReferencedStudySequence=[],
+        AccessionNumber=accession,
+        PlacerOrderNumberImagingServiceRequest=order.placer,
+        FillerOrderNumberImagingServiceRequest=order.filler,
+        RequestedProcedureID=order.procedure_id,
+        RequestedProcedureDescription=order.description,
+        RequestedProcedureCodeSequence=_code(order.procedure) if order.procedure else [],
+        **_issuers(
+            IssuerOfAccessionNumberSequence=order.accession_issuer,
+            OrderPlacerIdentifierSequence=order.placer_issuer,
+            OrderFillerIdentifierSequence=order.filler_issuer,
+        ),
+    )
+    return [request]
+
+
+def _issuers(**issuers: Issuer) -> dict[str, list[Dataset]]:
+    """The sequences of those that are known."""
+    keywords = "LocalNamespaceEntityID", "UniversalEntityID", "UniversalEntityIDType"
+    return {
+        sequence: [_dataset(**{keyword: part for keyword, part in zip(keywords, issuer, strict=True) if part})]
+        for sequence, issuer in issuers.items()
+        if any(issuer)
+    }
 
 
 def _composite(document: Document, sop_class: UID, modality: str) -> Dataset:
@@ -117,8 +197,10 @@ def _composite(document: Document, sop_class: UID, modality: str) -> Dataset:
         Manufacturer="",
         ManufacturerModelName="tksg",
         SoftwareVersions=software_version(),
-        ConceptNameCodeSequence=_code(TITLE),
-        VerificationFlag="UNVERIFIED",
+        **_issuers(
+            IssuerOfAccessionNumberSequence=identity.order.accession_issuer,
+            IssuerOfPatientIDQualifiersSequence=identity.order.patient_issuer._replace(name=""),
+        ),
     )
 
 
@@ -146,7 +228,7 @@ def _dataset(**attributes: object) -> Dataset:
 
 
 def _code(code: Code) -> list[Dataset]:
-    return [_dataset(CodeValue=code[0], CodingSchemeDesignator=code[1], CodeMeaning=code[2])]
+    return [_dataset(CodeValue=code.value, CodingSchemeDesignator=code.scheme, CodeMeaning=code.meaning)]
 
 
 def _item(relationship: str, kind: str, name: Code, **value: object) -> Dataset:
@@ -155,6 +237,10 @@ def _item(relationship: str, kind: str, name: Code, **value: object) -> Dataset:
 
 def _text(relationship: str, name: Code, text: str) -> Dataset:
     return _item(relationship, "TEXT", name, TextValue=text)
+
+
+def _coded(relationship: str, name: Code, value: Code) -> Dataset:
+    return _item(relationship, "CODE", name, ConceptCodeSequence=_code(value))
 
 
 def _reference(instance: Instance) -> Dataset:

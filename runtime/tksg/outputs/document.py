@@ -8,12 +8,14 @@ from functools import cache, cached_property
 from importlib.metadata import version
 
 from tksg.errors import TksgError
-from tksg.inputs.identity import Identity, legible
+from tksg.inputs.identity import Identity, Instance
+from tksg.inputs.valid_values import legible
 from tksg.outputs.wording import Narrative, narrative
 from tksg.records import Record
 
 NAMESPACE = uuid.UUID("0b0f6c0e-5d0b-4f4e-9a57-3c1d6a7e42b9")  # of every UID and id that tksg makes
 MAX_ID = 64  # characters, as for a DICOM patient id
+REPLACES = "This draft replaces every earlier draft of the study."
 
 
 class NoIdentityError(TksgError):
@@ -31,15 +33,31 @@ def derived_uuid(*parts: object) -> uuid.UUID:
 
 
 @dataclass(frozen=True)
+class Routing:
+    """An HL7 message's sender and receiver: MSH-3 to MSH-6."""
+
+    sending_application: str = "TKSG"
+    sending_facility: str = ""
+    receiving_application: str = ""
+    receiving_facility: str = ""
+
+
+@dataclass(frozen=True)
 class Document:
     record: Record
     identity: Identity
     written: datetime  # with the site's offset from UTC
     replaces: Sequence[str] = ()  # the revisions of the study's earlier drafts
+    evidence: Sequence[Instance] | None = None  # the images that the draft rests on, if not just the identity's
+    routing: Routing = Routing()
 
     @cached_property
     def words(self) -> Narrative:
-        return narrative(self.record, self.identity.notes)
+        return narrative(self.record, [*([REPLACES] if self.replaces else []), *self.identity.notes])
+
+    @property
+    def images(self) -> Sequence[Instance]:
+        return self.identity.images if self.evidence is None else self.evidence
 
     @property
     def accession(self) -> str:

@@ -6,25 +6,58 @@ from html import escape
 from typing import Any
 
 from tksg.inputs.dicom_header import parse_date
+from tksg.inputs.order import Code, Issuer
+from tksg.outputs.codes import FINDING, LOCAL, REPORT, coded_findings
 from tksg.outputs.document import Document, derived_uuid
 
 HL7 = "http://terminology.hl7.org/CodeSystem"
+SYSTEMS = {
+    "LN": "http://loinc.org",
+    "SCT": "http://snomed.info/sct",
+    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
+    LOCAL: derived_uuid(LOCAL).urn,
+}
+PREFIXES = {"ISO": "urn:oid:", "UUID": "urn:uuid:", "URI": ""}  # that make a universal id a URI
 GENDERS = {"M": "male", "F": "female", "O": "other"}
 
 
 def diagnostic_report(document: Document) -> bytes:
     record, identity, words = document.record, document.identity, document.words
     family, given, middle, prefix, suffix = identity.name
-    assigner = {"display": identity["IssuerOfPatientID"] or identity.institution}
-    patient = {"value": document.patient_id(), "assigner": assigner}
-    accession = document.accession and {"type": _concept(f"{HL7}/v2-0203", "ACSN"), "value": document.accession}
+    order, issuer = identity.order, identity["IssuerOfPatientID"] or identity.institution
+    patient = _identifier(document.patient_id(), order.patient_issuer._replace(name=issuer))
+    numbers = [
+        _identifier(number, own) | {"type": _concept(f"{HL7}/v2-0203", kind)}
+        for kind, number, own in [
+            ("ACSN", document.accession, order.accession_issuer),
+            ("PLAC", order.placer, order.placer_issuer),
+            ("FILL", order.filler, order.filler_issuer),
+        ]
+        if number
+    ]
+    observations = [
+        {
+            "resourceType": "Observation",
+            "id": f"finding-{number}",
+            "status": "preliminary",
+            "code": _coded(FINDING),
+            "subject": {"reference": "#patient"},
+            "valueCodeableConcept": _coded(finding.code),
+            "component": [
+                {"code": _coded(name), "valueCodeableConcept": _coded(value)}
+                for name, value in finding.modifiers.items()
+            ],
+        }
+        for number, finding in enumerate(coded_findings(record), 1)
+    ]
     study = document.study_uid and {"system": "urn:dicom:uid", "value": f"urn:oid:{document.study_uid}"}
     own = derived_uuid(record.study, record.revision)
-    sections = words.sections.items()
+    sections = [(words.heading(section), lines) for section, lines in words.sections.items()]
     markup = "".join(
-        f"<h2>{heading}</h2>" + "".join(f"<p>{escape(line)}</p>" for line in lines) for heading, lines in sections
+        f"<h2>{escape(heading)}</h2>" + "".join(f"<p>{escape(line)}</p>" for line in lines)
+        for heading, lines in sections
     )
-    plain = "\n\n".join("\n".join([heading.upper(), *lines]) for heading, lines in sections)
+    plain = "\n\n".join("\n".join([heading, *lines]) for heading, lines in sections)
     report = {
         "resourceType": "DiagnosticReport",
         "id": str(own),
@@ -37,17 +70,19 @@ def diagnostic_report(document: Document) -> bytes:
                 "name": [{"family": family, "given": [given, middle], "prefix": [prefix], "suffix": [suffix]}],
                 "gender": GENDERS.get(identity["PatientSex"]),
                 "birthDate": _day(identity["PatientBirthDate"]),
-            }
+            },
+            *observations,
         ],
         "identifier": [{"system": "urn:ietf:rfc:3986", "value": own.urn}],
-        "basedOn": [accession and {"type": "ServiceRequest", "identifier": accession}],
+        "basedOn": [{"type": "ServiceRequest", "identifier": number} for number in numbers],
         # R4 defines partial as "may be incomplete or unverified", and preliminary as "verified early results".
         "status": "partial" if record.status == "reported" else "cancelled",
         "category": [_concept(f"{HL7}/v2-0074", "RAD")],
-        "code": _concept("http://loinc.org", "18748-4") | {"text": words.title},
+        "code": {"coding": [_coding(REPORT), order.procedure and _coding(order.procedure)], "text": words.title},
         "subject": {"reference": "#patient", "identifier": patient},
         "effectiveDateTime": _day(identity["StudyDate"]),  # a time would need a zone, which the tags seldom give
         "issued": document.written.isoformat(timespec="seconds"),
+        "result": [{"reference": f"#{observation['id']}"} for observation in observations],
         "imagingStudy": [{"type": "ImagingStudy", "identifier": study}] * bool(study),
         "conclusion": " ".join(filter(None, [words.notice, words.verdict, words.impression, *words.limits])),
         "presentedForm": [
@@ -63,6 +98,20 @@ def diagnostic_report(document: Document) -> bytes:
 
 def _concept(system: str, code: str) -> dict[str, object]:
     return {"coding": [{"system": system, "code": code}]}
+
+
+def _coding(code: Code) -> dict[str, object]:
+    return {"system": SYSTEMS.get(code.scheme), "code": " ".join(code.value.split()), "display": code.meaning}
+
+
+def _coded(code: Code) -> dict[str, object]:
+    return {"coding": [_coding(code)]}
+
+
+def _identifier(value: str, issuer: Issuer) -> dict[str, object]:
+    prefix = None if " " in issuer.universal_id else PREFIXES.get(issuer.universal_type)
+    system = None if prefix is None else prefix + issuer.universal_id
+    return {"system": system, "value": value, "assigner": {"display": issuer.name}}
 
 
 def _day(value: str) -> str:

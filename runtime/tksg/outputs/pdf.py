@@ -43,6 +43,8 @@ def pages(document: Document) -> bytes:
         "Born": str(parse_date(identity["PatientBirthDate"]) or ""),
         "Sex": identity["PatientSex"],
         "Accession": record.accession,
+        "Order": " / ".join(filter(None, [identity.order.placer, identity.order.filler])),
+        "Procedure": identity.order.procedure.meaning if identity.order.procedure else identity.order.description,
         "Study date": record.study_datetime and record.study_datetime.replace("T", " "),
         "Study": record.study,
         "Images read": f"{sum(image.used for image in record.images)} of {len(record.images)}",
@@ -53,8 +55,8 @@ def pages(document: Document) -> bytes:
         _paragraph(words.title, TITLE),
         Table(rows, [80, WIDTH - 80], style=[("VALIGN", (0, 0), (-1, -1), "TOP"), *padding]),
     ]
-    for heading, lines in words.sections.items():
-        story.append(_paragraph(heading, HEADING))
+    for section, lines in words.sections.items():
+        story.append(_paragraph(words.heading(section), HEADING))
         shown = (line for line in lines if line not in (words.notice, words.origin))  # these frame every page
         story += [_paragraph(line, STRONG if line == words.verdict else BODY) for line in shown]
 

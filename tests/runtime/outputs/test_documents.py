@@ -16,11 +16,13 @@ from hl7apy.consts import VALIDATION_LEVEL
 from hl7apy.parser import parse_message
 
 import stand_in
-from films import write_dicom, write_png
+from films import save, write_dicom, write_png
 from tksg.errors import TksgError
 from tksg.inputs.files import read_source
+from tksg.outputs.document import REPLACES
 from tksg.outputs.rendering import render
-from tksg.records import NOTICE
+from tksg.records import NOTICE, Finding
+from tksg.reporter import Reporter
 from tksg.workers import Workers
 
 FORMATS = ["sr", "pdf", "hl7", "fhir"]
@@ -77,7 +79,7 @@ class Checked:
         text = path.read_bytes().decode()
         assert parse_message(text, validation_level=VALIDATION_LEVEL.STRICT).validate()
         self.segments = [segment.split("|") for segment in text.split("\r")[:-1]]
-        _, self.pid, self.obr, *self.obx = self.segments
+        _, self.pid, self.obr, self.tq1, *self.obx = self.segments
         return " ".join(segment[5] for segment in self.obx)
 
     def _fhir(self, path):
@@ -123,9 +125,72 @@ def test_every_document_is_a_marked_draft_of_the_right_patient_study_and_order(r
     assert {path.stat().st_mode & 0o077 for path in (tmp_path / "out").rglob("*")} == {0}
 
 
-def test_a_real_film_gives_valid_documents(run):
-    reports, found = run(Path(data_store.__file__).parent / "data/RG1_J2KI.dcm")
+def item(**attributes):
+    dataset = pydicom.Dataset()
+    dataset.update(attributes)
+    return [dataset]
+
+
+def test_a_real_draft_has_all_its_sections_in_every_document(tmp_path):
+    film = pydicom.dcmread(Path(data_store.__file__).parent / "data/RG1_J2KI.dcm")
+    film.ReasonForStudy = "Fall & <cough>. Rib fracture?"
+    with Reporter(backend="cpu", workers=Workers(1)) as real:
+        (record,) = reports = real.report(save(film, tmp_path / "in/f"), out=tmp_path / "out", formats=FORMATS)
+    found = Checked(tmp_path / "out")
     assert (reports.unwritten, found.sr.PatientID, found.pid[3][:4]) == ([], "9RG1", "9RG1")
+    opening = [line.partition(": ")[2] for line in record.draft.split("\n")[:3]]
+    for kind, text in found.texts.items():
+        for line in [*opening, *record.report.split("\n"), *record.impression.split("\n")]:
+            assert line in text.replace("\\T\\", "&"), kind
+    codes = ["55112-7", "55111-9", "18785-6", "55114-3", "59776-5", "19005-8"]
+    sections = [part for part in found.sr.ContentSequence if part.ValueType == "CONTAINER"]
+    assert [part.ConceptNameCodeSequence[0].CodeValue for part in sections] == codes
+    assert list(dict.fromkeys(obx[3].split("^")[0] for obx in found.obx if obx[2] == "TX")) == codes
+
+
+def test_results_carry_the_order_and_coded_findings_with_their_side(run, tmp_path, monkeypatch):
+    draft = stand_in.StandInDrafter._draft
+    findings = {"Pneumothorax": Finding(0.9, "possible", "left"), "Pleural Other": Finding(0.9, "present")}
+    changes = {"findings": findings | {"Edema": Finding(0.1, "absent")}, "triage": "abnormal"}
+    monkeypatch.setattr(stand_in.StandInDrafter, "_draft", lambda *given: replace(draft(*given), **changes))
+    procedure = item(CodeValue="36643-5", CodingSchemeDesignator="LN", CodeMeaning="XR Chest 2 Views")
+    requests = [
+        *item(AccessionNumber="other", RequestedProcedureID="wrong"),
+        *item(RequestedProcedureID="RP1", RequestedProcedureCodeSequence=procedure),
+    ]
+    write_dicom(
+        tmp_path / "in/f",
+        **SERIES,
+        PlacerOrderNumberImagingServiceRequest="P|1",
+        FillerOrderNumberImagingServiceRequest="F1",
+        OrderPlacerIdentifierSequence=item(LocalNamespaceEntityID="EHR"),
+        IssuerOfAccessionNumberSequence=item(UniversalEntityID="1.2.8", UniversalEntityIDType="ISO"),
+        IssuerOfPatientIDQualifiersSequence=item(UniversalEntityID="1.2.9", UniversalEntityIDType="ISO"),
+        RequestAttributesSequence=requests,
+    )
+    _, found = run()
+    (request,) = found.sr.ReferencedRequestSequence
+    assert (request.AccessionNumber, request.RequestedProcedureID) == ("A1", "RP1")
+    assert (request.PlacerOrderNumberImagingServiceRequest, request.FillerOrderNumberImagingServiceRequest) == (
+        "P|1",
+        "F1",
+    )
+    assert list(request.RequestedProcedureCodeSequence) == procedure
+    coded = ["36118008", "POSSIBLE", "7771000", "PLEURAL_OTHER", "PRESENT"]
+    values = [e.value[0].CodeValue for e in found.sr.iterall() if e.keyword == "ConceptCodeSequence"]
+    assert values[2:] == coded
+    assert [found.obr[n] for n in (2, 3, 4, 19)] == ["P\\F\\1^EHR", "F1", "36643-5^XR Chest 2 Views^LN", "RP1"]
+    assert (found.pid[3], found.obr[27], found.tq1[9]) == ("007^^^&1.2.9&ISO", "^^^^^S", "S")
+    assert [obx[5].split("^")[0] for obx in found.obx if obx[2] == "CWE"] == coded
+    assert [(order.identifier.value, order.identifier.system) for order in found.fhir.basedOn] == [
+        ("A1", "urn:oid:1.2.8"),
+        ("P|1", None),
+        ("F1", None),
+    ]
+    assert found.fhir.subject.identifier.system == "urn:oid:1.2.9"
+    parts = (part for finding in found.fhir.contained[1:] for part in (finding, *finding.component))
+    assert [part.valueCodeableConcept.coding[0].code for part in parts] == coded
+    assert "XR Chest 2 Views" in found.texts["pdf"]
 
 
 @pytest.mark.parametrize(
@@ -261,6 +326,7 @@ def test_documents_are_written_once_and_a_new_draft_names_the_one_that_it_replac
     assert series.SeriesInstanceUID == first.sr.SeriesInstanceUID
     assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.sr.SOPInstanceUID
     assert second.sr.SOPInstanceUID != first.sr.SOPInstanceUID
+    assert (REPLACES in first.texts["sr"], REPLACES in second.texts["sr"]) == (False, True)
 
 
 def test_a_file_that_now_holds_another_patient_gives_no_document(reporter, tmp_path):
