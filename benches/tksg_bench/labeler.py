@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,8 +14,8 @@ from tksg.datasets.labels import read_labels
 from tksg.datasets.loading import read_dataset
 from tksg.evaluation.bootstrap import draw_weights, estimate
 from tksg.evaluation.clinical import Marks, macro, measures, tally
-from tksg.findings import FINDINGS
-from tksg.language.labeler import Labeler
+from tksg.findings import CHEXPERT, FINDINGS, NO_FINDING
+from tksg.language.labeler import Labeler, Labels
 from tksg.tables import read_table
 
 TARGETS = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Edema", "Fracture")]
@@ -27,7 +28,34 @@ STRAINS = {
     "headings": "History: cough\nFindings: edema\n",
     "digits": "1 x 2",
     "blank lines": " \n",
+    "wrapped lines": "no displaced rib\n",
+    "a form": "[x] edema [ ] mass ",
 }
+SHORT = ("ecm", "card", "opa", "les", "edema", "cons", "pna", "atel", "ptx", "eff", "pl", "fx", "dev")
+NAMES = dict(zip(CHEXPERT, SHORT, strict=False))
+SIGNS = {"positive": "+", "negative": "-", "uncertain": "?"}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A line of a case file: a report, "=>" and its labels. "normal" is No Finding."""
+
+    text: str
+    labels: frozenset[str]
+
+    def met_by(self, labels: Labels) -> bool:
+        """All that the line lists is found, and nothing else is asserted or doubted."""
+        found = {SIGNS[state] + NAMES[name] for name, state in labels.items() if name in NAMES}
+        normal = {"normal"} if labels.get(NO_FINDING) == "positive" else set()
+        return self.labels <= found | normal and {label for label in found if label[0] != "-"} <= self.labels
+
+
+def read_cases(path: Path) -> list[Wording]:
+    lines = (line.split(" =>") for line in path.read_text("utf-8").splitlines())
+    return [
+        Wording(text.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t"), frozenset(labels.split()))
+        for text, labels in lines
+    ]
 
 
 def f1(truth: Doubles, said: Doubles, weights: Doubles) -> Doubles:
@@ -88,6 +116,7 @@ def rows_of(path: Path, ids: Sequence[str]) -> Doubles:
 def main(
     folder: Annotated[Path, typer.Argument(help="Holds annotation.json, sections.csv and chexbert_labels.csv.")],
     train: Annotated[bool, typer.Option(help="Score the train split, as when changing the labeler.")] = False,
+    cases: Annotated[Path | None, typer.Option(help="Score this file of labelled wordings too.")] = None,
 ) -> None:
     labeler, dataset = Labeler(), read_dataset(folder)
     studies = [study for study in dataset if (study.split == "train") == train]
@@ -97,6 +126,9 @@ def main(
     mesh, chexbert = (rows_of(folder / name, ids) for name in ("sections.csv", "chexbert_labels.csv"))
     against_mesh(Marks.of(labeler.label_all([whole[study] for study in ids])), mesh)
     against_chexbert(Marks.of(labeler.label_all([study.report for study in studies])), chexbert, mesh)
+    if cases:
+        right = [case.met_by(labeler.label(case.text)) for case in read_cases(cases)]
+        print(f"\nWholly right on {sum(right)} of the {len(right)} reports in {cases.name}")
     speed([whole[study.id] for study in dataset])
 
 

@@ -1,14 +1,21 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
+import tksg
 from tksg.datasets.labels import read_labels
 from tksg.datasets.loading import read_dataset
 from tksg.errors import TksgError
-from tksg.findings import FINDINGS
-from tksg.language.labeler import Labeler, Mention
+from tksg.findings import CHEXPERT, FINDINGS
+from tksg.language.labeler import Labeler, Mention, deciding
+from tksg.language.labeler.sections import sections
 from tksg.language.labeler.vocabulary import BUILT_IN, Vocabulary, check_names, read_vocabulary
 from tksg.tables import read_table
 
@@ -184,15 +191,65 @@ def test_a_report_takes_its_strongest_mention_and_is_normal_only_if_it_says_so(t
     assert LABELER.label(text) == expected
 
 
+def test_a_drafts_fields_and_request_claim_nothing():
+    draft = (
+        "TECHNIQUE: PA and lateral chest.\nINDICATION: Fever. Large mass? No edema.\nCOMPARISON: None reviewed.\n"
+        "FINDINGS:\nLungs: Possible atelectasis in the left lower zone. No consolidation. [Nodule, edema: check.]\n"
+        "Pleura: [There is a left pleural effusion.]\nLines and tubes: [Support device: check.]\n"
+        "Heart: Enlarged, with a cardiothoracic ratio of 0.58.\n[Mediastinum, bones, lines and tubes: not assessed.]"
+    )
+    assert signed(draft) == "?atelectasis -consolidation +effusion +cardiomegaly"
+
+
+def test_the_deciding_sentence_is_the_strongest_that_no_addendum_replaced():
+    sentences = LABELER.sentences("No edema. Possible mass. A pneumothorax.\nADDENDUM: There is no pneumothorax.")
+    decided = [deciding(sentences, name) for name in ("Pneumothorax", "No Finding", "Fracture")]
+    assert [found and found.text for found in decided] == ["There is no pneumothorax.", "Possible mass.", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("John Smith MRN 12345678\nDOB: 01/02/1950\nThe lungs are clear.\nDr. A. Rao, MD", "The lungs are clear."),
+        ("Patient: DOE, JANE  Acc#: A99812\nEdema. Discussed with Dr Mary Jones.\nJohn Q. Public, M.D.", "Edema."),
+        ("Mr Kowalczyk has a 12 mm nodule.", "XXXX has a 12 mm nodule."),
+        ("Jane Doe (MRN 4455667) has no pneumothorax.", "XXXX (XXXX) has no pneumothorax."),
+        ("SMITH^JOHN 00451234 The heart is enlarged.", "The heart is enlarged."),
+        ("JANE DOE\nNO PNEUMOTHORAX\nLARGE EFFUSION\nROBERT BROWN", "NO PNEUMOTHORAX. LARGE EFFUSION"),
+        ("jane doe\nLungs Are Clear. A Swan-Ganz catheter.", "Lungs Are Clear. A Swan-Ganz catheter."),
+        ("Reported by: Jo Port\nFINDINGS: Edema.\nSigned by Jo Port\nADDENDUM: A mass.", "Edema.\n\nADDENDUM: A mass."),
+        ("Kein Erguss. Keine Stauung.", "Kein Erguss. Keine Stauung."),
+    ],
+)
+def test_names_and_numbers_stay_out_of_what_a_model_learns(text, kept):
+    assert sections(text).whole == kept
+
+
+def test_a_finding_that_is_added_to_the_table_alone_is_labelled(tmp_path):
+    shutil.copytree(Path(tksg.__file__).parent, tmp_path / "tksg", ignore=shutil.ignore_patterns("starter"))
+    with (tmp_path / "tksg" / "findings.toml").open("a") as table:
+        table.write('\n["Rib Break"]\nnoun = "rib fracture"\n[Goitre]\nnoun = "goitre or goiter"\n')
+    (tmp_path / "l.csv").write_text("id,Goitre\na,1\n")
+    script = (
+        "from pathlib import Path; from tksg.datasets.labels import read_labels;"
+        "from tksg.language.labeler import Labeler;"
+        "print(Labeler().label('No goiter. Rib fractures.'), read_labels(Path('l.csv'))['a'][-2:])"
+    )
+    said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    labels = {"Fracture": "positive", "No Finding": "negative", "Rib Break": "positive", "Goitre": "negative"}
+    assert said.stdout == f"{labels} [nan  1.]\n"
+
+
 @given(st.lists(st.sampled_from(WORDS) | st.sampled_from([",", "no", "or", "is", "edema", "heart"]) | st.text()))
 def test_any_text_can_be_labelled(words):
     assert set(LABELER.label(" ".join(words))) <= set(FINDINGS)
+    assert set(LABELER.label(sections("\n".join(words)).whole)) <= set(FINDINGS)
 
 
 def test_the_built_in_vocabulary_names_only_what_it_defines():
     built_in = read_vocabulary(*BUILT_IN)
     check_names(BUILT_IN[0], built_in, built_in)
-    assert list(built_in.findings) == list(FINDINGS[:-1])
+    assert list(built_in.findings) == list(CHEXPERT[:-1])
 
 
 def test_a_site_adds_and_overrides_words(tmp_path):

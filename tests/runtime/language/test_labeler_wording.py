@@ -1,29 +1,33 @@
-"""Model-written, model-labelled sentences in the styles of other hospitals: American, British, terse and structured.
-
-Each line of a case file is a report, "=>" and its labels. A denial that is left off the line is allowed.
-"""
+"""Model-written, model-labelled reports in other hospitals' styles. `tksg_bench.labeler` describes the case files."""
 
 from pathlib import Path
 
 import pytest
 
-from tksg.findings import FINDINGS
 from tksg.language.labeler import Labeler
+from tksg.language.labeler.sections import sections
+from tksg_bench.labeler import read_cases
 
 LABELER = Labeler()
-SHORT = ("ecm", "card", "opa", "les", "edema", "cons", "pna", "atel", "ptx", "eff", "pl", "fx", "dev")
-NAMES = dict(zip(FINDINGS, SHORT, strict=False))
-SIGNS = {"positive": "+", "negative": "-", "uncertain": "?"}
+FOLDER = Path(__file__).with_name("labeler_cases")
+CASES = {name: read_cases(FOLDER / f"{name}.txt") for name in ("plain", "comparing", "styles", "kept_apart")}
 
 
-def cases(name):
-    lines = (Path(__file__).with_name("labeler_cases") / f"{name}.txt").read_text(encoding="utf-8").splitlines()
-    return [(*line.replace("\\n", "\n").split(" =>"), name == "comparing") for line in lines]
+@pytest.mark.parametrize("name", ["plain", "comparing", "styles"])
+def test_other_hospitals_wording_is_read(name):
+    assert [case.text for case in CASES[name] if not case.met_by(LABELER.label(case.text))] == []
 
 
-@pytest.mark.parametrize(("text", "labels", "compares"), cases("plain") + cases("comparing"))
-def test_other_hospitals_wording_is_read(text, labels, compares):
-    expected = set(labels.split())
-    found = {SIGNS[state] + NAMES[name] for name, state in LABELER.label(text).items() if name in NAMES}
-    assert {label for label in found if label in expected or label[0] != "-"} == expected
-    assert any(sentence.compares for sentence in LABELER.sentences(text)) == compares
+@pytest.mark.parametrize("name", ["plain", "comparing"])
+def test_comparisons_are_marked(name):
+    marked = {case.text: any(sentence.compares for sentence in LABELER.sentences(case.text)) for case in CASES[name]}
+    assert [text for text, compares in marked.items() if compares != (name == "comparing")] == []
+
+
+def test_nine_in_ten_of_the_reports_that_were_kept_apart_are_wholly_right():
+    assert sum(case.met_by(LABELER.label(case.text)) for case in CASES["kept_apart"]) >= 90
+
+
+def test_a_report_has_the_same_labels_once_its_sections_are_taken_out():
+    texts = [case.text for name in ("plain", "comparing", "styles") for case in CASES[name]]
+    assert [text for text in texts if LABELER.label(sections(text).whole) != LABELER.label(text)] == []

@@ -1,7 +1,7 @@
 """From a sentence's tags to its mentions, in three passes: what is named, whether it is there, and where."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tksg.language.labeler.vocabulary import MODIFIERS, PLACE, Tag
@@ -17,7 +17,21 @@ BRACKETS = {"opens", "closes"}
 LINKS = {"explains", "or", "versus", *HEDGES}
 MIDLINE = {"Cardiomegaly", "Enlarged Cardiomediastinum"}  # these have no side or zone
 # These never part a word from its noun.
-SILENT = {*MODIFIERS, "compares", "earlier", "asserts", "noun", "ignore", "of", "the", "known", "portion", *BRACKETS}
+SILENT = {
+    *MODIFIERS,
+    "today",
+    "unanswered",
+    "compares",
+    "earlier",
+    "asserts",
+    "noun",
+    "ignore",
+    "of",
+    "the",
+    "known",
+    "portion",
+    *BRACKETS,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +142,7 @@ def settle(tags: Sequence[Tag]) -> list[Tag]:
     settled = list(tags)
     ahead, adjoining = following(tags, SILENT | {"part"}), following(tags, SILENT - {"of"})
     before, named = "stop", False  # named: this phrase has had a finding
+    observed = False  # so has the sentence
     for at, (kind, _) in enumerate(tags):
         leads, new = ahead[at] in NAMED, kind
         if kind == "gone":
@@ -142,12 +157,26 @@ def settle(tags: Sequence[Tag]) -> list[Tag]:
             new = "ignore"
         elif kind == "the" and adjoining[at] == "finding" and at and tags[at - 1][0] in ("of", "place"):
             new = "known"
+        elif kind == "inquires" and ("unanswered", "") in tags:
+            new = "asks"
+        elif kind == "queries":  # "opacity, r/o pneumonia"
+            new = "doubts" if observed else "asks"
         elif kind == "colon" and before == "finding" and ahead[at] == "denies":
             new = "denied"  # "Effusion: no free fluid"
         settled[at] = (new, "") if new != kind else tags[at]
         if kind not in SILENT:
             before, named = kind, kind in NAMED or (named and kind not in BREAKS)
+            observed |= kind == "finding"
     return settled
+
+
+def _returns(tags: Sequence[Tag], phrase: range, recalled: Sequence[int], states: dict[int, State]) -> bool:
+    """Whether this phrase leaves another exam for today's. If it says what became of the findings, they get a state."""
+    kinds = {tags[at][0] for at in phrase}
+    if "compares" in kinds and kinds.isdisjoint(NAMED):
+        gone = not kinds.isdisjoint(("denied", "denied_last", "denies"))
+        states.update(dict.fromkeys(recalled, "negative" if gone else "positive"))
+    return not kinds.isdisjoint(("stop", "compares", "today")) and not kinds.isdisjoint(NAMED)
 
 
 def judge(tags: Sequence[Tag]) -> dict[int, State]:
@@ -160,7 +189,12 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
     near: list[int] = []  # those of this phrase
     finished = False  # the list has had its verb
     kept = False  # the list is of findings that are still there, so its "or" is no hedge
+    recalled: list[int] | None = None  # the findings of another exam, while the sentence speaks of that
     for phrase, fresh in phrases(tags):
+        if recalled is not None and not _returns(tags, phrase, recalled, states):
+            recalled += [at for at in phrase if tags[at][0] == "finding"]
+            continue
+        recalled = None
         if fresh or (finished and ahead[phrase.start] != "or"):
             scope, finished, kept = "positive", False, False
             if tags[phrase.start][0] not in LIST or not listed or ahead[listed[-1]] not in LIST:
@@ -190,16 +224,32 @@ def judge(tags: Sequence[Tag]) -> dict[int, State]:
                 near, listed, either, kept = near if ahead[at] not in NAMED else [], [], False, False
             elif kind == "asks":
                 scope = None
+            elif kind == "elsewhere":
+                recalled = [place for place in range(at, phrase.stop) if tags[place][0] == "finding"]
+                _returns(tags, range(recalled[-1] + 1 if recalled else at, phrase.stop), recalled, states)
+                break
             elif kind == "asked":
-                for place in near:
-                    del states[place]
-                near, listed = [], []
+                for place in near + (last if tags[phrase.start][0] == "and" else []):
+                    states.pop(place, None)
+                near, listed, last = [], [], []
+            elif kind == "instead":  # "'no effusion' should read 'small effusion'"
+                states.clear()
+                scope, near, listed, last = "positive", [], [], []
+            elif kind == "mimic":
+                link = next((k for k, _ in reversed(tags[max(at - 6, 0) : at]) if k == "of" or k not in SILENT), "")
+                linked = link in ("explains", "causes", "doubts", "or", "versus", *VERBS) and ahead[at] not in VERBS
+                for place in (near or (last if link == "explains" else [])) if linked and scope else ():
+                    doubted = scope == "uncertain" or either or ahead[at] in ("or", "versus")
+                    states[place] = "uncertain" if doubted and states[place] != "negative" else "negative"
+            elif kind == "refuted" and not near:  # "is the heart normal? no"
+                for place in (place for place in phrase if place in states and tags[place][0] == "normal"):
+                    states[place] = "positive"
             elif kind == "causes" and scope == "negative" and not states:  # "not expanded due to atelectasis"
                 scope = "positive"
             elif kind == "known":
                 known = scope == "negative"
-            elif kind in ("denied", "doubted", "denied_last"):
-                whole = plural or (either and kind == "denied" and listed)
+            elif kind in ("denied", "refuted", "doubted", "denied_last"):
+                whole = plural or (either and kind in ("denied", "refuted") and listed)
                 for place in last if kind == "denied_last" else listed if whole else near:
                     states[place] = "uncertain" if kind == "doubted" else "negative"
                 near, listed, last = [], [], []
@@ -267,7 +317,19 @@ def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[
         finding = tags[at][1]
         kept = {k: v for k, v in modifiers[at].items() if k not in PLACE or finding not in MIDLINE}
         mentions.append(Mention(finding, state, **kept))
-    return list(dict.fromkeys(mentions))
+    return list(dict.fromkeys(mentions + other_side(tags, mentions)))
+
+
+def other_side(tags: Sequence[Tag], mentions: Sequence[Mention]) -> list[Mention]:
+    """A finding whose noun is left out: "the edema has resolved on the right but persists on the left"."""
+    sides = [value for kind, value in tags if kind == "side"]
+    if not (mentions and mentions[-1].state == "negative" and {*sides[-2:]} == {"left", "right"}):
+        return []
+    ending = dict(tags[max((at for at, (kind, _) in enumerate(tags) if kind in ("stop", "comma")), default=0) :])
+    if ending.keys() & {*NAMED, "part", "denies", "denied", "refuted", "gone"} or "side" not in ending:
+        return []
+    there = ending.keys() & {"size", "severity", "verb", "verbs"}
+    return [replace(mentions[-1], state="positive", side=sides[-1], size=ending.get("size"))] if there else []
 
 
 def compares(tags: Sequence[Tag]) -> bool:

@@ -1,28 +1,30 @@
-"""The findings and the impression of a full report, without its header, history and signature."""
+"""What a signed report says of the film, without its header, history and signature, or anybody's name or number."""
 
 import re
 from functools import cache
 from typing import NamedTuple
 
-from tksg.language.labeler.sentences import Splitter
+from tksg.language.labeler.headings import Splitter
 from tksg.language.labeler.vocabulary import Vocabulary
 
-FINDINGS = ("findings", "finding", "findings and impression")
-IMPRESSION = ("impression", "impressions", "conclusion", "conclusions", "opinion", "summary")
-SIGNATURE = re.compile(
-    r"(?:^|(?<=\.))[ \t]{0,20}(?:electronically |digitally )?"
-    r"(?:(?:signed|dictated|transcribed|approved|reported|verified)(?: by|:)|radiologist:)",
-    re.IGNORECASE | re.MULTILINE,
+HIDDEN = "XXXX"  # as in IU X-Ray. A model never writes it
+MASK = "Xxxxx"  # its place while the text is split
+NAME = r"[A-Z](?:[^\W\d_]|['\u2019-]){1,30}+"
+TITLED = re.compile(
+    rf"\b(?:(?i:dr|prof)|Mrs?|Ms|Miss|MRS)\b\.? ?(?:[A-Z]\.? ){{0,3}}{NAME}((?: (?:[A-Z]\.? )?{NAME}){{0,2}})"
+)
+SIGNED = re.compile(rf"\b{NAME}(?: [A-Z]\.?)? {NAME},? (?:M\.D\.|D\.O\.|(?:MD|MBBS|MBChB|FRCR|DNB|DMRD)\b)")
+INITIALLED = re.compile(rf"\b({NAME}) (?![LRNY])[A-Z]\. ({NAME})")  # a full stop that ends no sentence
+NAMED = re.compile(rf"\b{NAME}(?:(?:, ?| |\^)(?:[A-Z]\.? )?{NAME}){{1,3}}(?:, M\.?D\b)?")
+NUMBERED = re.compile(r"\b[A-Za-z]{0,6}-?\d(?:[-/]?\d){4,30}+\w{0,9}|\b\d{1,2}[/.-]\d{1,2}[/.-]\d{2,4}\b")
+LABELLED = re.compile(
+    r"(?i)(?:patient|pt|name|mrn|id|uhid|nhs|dob|d\.o\.b|date|age|sex|gender|acc|accession|ref|referr\w+|order\w*|hospital"
+    r"|ward|room|location|address|phone|tel|physician|doctor|attending|technologist|radiographer|status|cc)\b[^:]{0,25}:"
 )
 
 
-@cache
-def _splitter() -> Splitter:
-    return Splitter(dict(Vocabulary(None).sections) | dict.fromkeys(FINDINGS, "read"))
-
-
 class Sections(NamedTuple):
-    findings: str
+    findings: str  # the impression, where a report has no findings
     impression: str = ""
     addenda: tuple[str, ...] = ()
 
@@ -32,20 +34,67 @@ class Sections(NamedTuple):
         return "\n\n".join(filter(None, (self.findings, self.impression, *addenda)))
 
 
+@cache
+def _reader() -> tuple[Vocabulary, Splitter]:
+    vocabulary = Vocabulary()
+    return vocabulary, Splitter(vocabulary)
+
+
+def _clinical(sentence: str) -> bool:
+    return not _reader()[1].kinds(sentence).isdisjoint(("finding", "part", "quality", "compares"))
+
+
+def _without_names(sentence: str) -> str:
+    """Nothing is left of a sentence that names somebody and says nothing of the film."""
+    words = _reader()[0].words
+
+    def unknown(found: re.Match[str]) -> str:
+        """Two capitalised words in a row that are not the labeler's."""
+        names = [name for name in re.findall(NAME, found[0]) if words.isdisjoint(name.lower().split("-"))]
+        return re.sub(rf"{names[0]}.*{names[-1]}", MASK, found[0]) if len(names) > 1 else found[0]
+
+    if LABELLED.match(sentence) and not _describes(sentence):
+        return ""
+    if not _clinical(sentence):
+        bare = sentence[-1] != "." and words.isdisjoint(sentence.lower().split())
+        return "" if bare or MASK in sentence or NAMED.search(sentence) else sentence
+    # In a report that is all capitals, they mark no name within a sentence about the film.
+    masked = sentence if sentence.isupper() else NAMED.sub(unknown, sentence)
+    if MASK not in masked:
+        return sentence
+    head, _, tail = masked.rpartition(MASK)
+    if tail.lstrip(" ,:;-")[:1].isupper() and not _clinical(head):  # a header that shares its line with a sentence
+        return tail.lstrip(" ,:;-")
+    return masked.replace(MASK, HIDDEN)
+
+
+def _describes(sentence: str) -> bool:
+    return not _reader()[1].kinds(sentence).isdisjoint(("finding", "quality"))
+
+
+def _joined(sentences: list[str]) -> str:
+    ended = [sentence if sentence[-1] in ".?!" else f"{sentence}." for sentence in sentences[:-1]]
+    return " ".join(ended + sentences[-1:])
+
+
 def sections(text: str) -> Sections:
-    """A report with only an impression gives that first. A text with no heading is all findings."""
-    splitter, signature = _splitter(), SIGNATURE.search(text)
-    text = text[: signature.start()] if signature else text
-    opening, *pieces = splitter.heading.split(text)
-    if not pieces:
-        return Sections(text.strip())
-    names = [(one or other).lower() for one, other in zip(pieces[::3], pieces[1::3], strict=True)]
-    findings, impression = (
-        " ".join(" ".join(body for name, body in zip(names, pieces[2::3], strict=True) if name in wanted).split())
-        for wanted in (FINDINGS, IMPRESSION)
-    )
-    if not findings and len(names) == 1 and impression and ":" not in opening:  # the findings had no heading
-        findings = " ".join(opening.split())
-    if not (findings or impression):
-        findings = " ".join(splitter.sentences(text))
-    return Sections(findings, impression) if findings else Sections(impression)
+    """A text with no heading is all findings."""
+    vocabulary, splitter = _reader()
+
+    def titled(found: re.Match[str]) -> str:
+        more = found[1] if not vocabulary.words.isdisjoint(found[1].lower().split()) else ""
+        return MASK + more
+
+    def initialled(found: re.Match[str]) -> str:
+        return MASK if vocabulary.words.isdisjoint(map(str.lower, found.groups())) else found[0]
+
+    text = INITIALLED.sub(initialled, SIGNED.sub(MASK, TITLED.sub(titled, text)))
+    passages = list(splitter.passages(NUMBERED.sub(MASK, text)))
+    english = any(_clinical(passage.text) for passage in passages)  # else capitals may mark any noun
+    parts: dict[str | int, list[str]] = {"findings": [], "impression": []}
+    for sentence, section, addendum in passages:
+        if kept := _without_names(sentence) if english or MASK in sentence else sentence:
+            parts.setdefault(addendum or section, []).append(kept)
+    findings, impression, *addenda = map(_joined, parts.values())
+    first, *rest = [*filter(None, (findings, impression))] or [addenda.pop(0) if addenda else ""]
+    return Sections(first, "".join(rest), tuple(addenda))

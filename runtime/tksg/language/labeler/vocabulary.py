@@ -3,21 +3,29 @@
 import re
 import tomllib
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
+from rapidfuzz.distance import OSA
 
 from tksg.errors import TksgError
-from tksg.findings import FINDINGS, NO_FINDING
+from tksg.findings import CHEXPERT, FINDINGS, NO_FINDING, TABLE
 
 BUILT_IN = [Path(__file__).with_name(f"{name}.toml") for name in ("findings", "cues")]
 MOST_SPELLINGS = 10_000  # of one phrase
 NUMBER = r"\d{1,3}(?:\.\d{1,2})?"
-WORD = re.compile(rf"{NUMBER}(?: ?x ?{NUMBER}){{0,2}}[ -]?[cm]m\b|[^\W\d_]+|\d+|\(-\)|\+/-|[,;:/?()&±\u2013]")
+WORD = re.compile(rf"{NUMBER}(?: ?x ?{NUMBER}){{0,2}}[ -]?[cm]m\b|[-+]ve\b|[^\W\d_]+|\d+|\(-\)|\+/-|[,;:/?()&±\u2013]")
 DASH = re.compile(r" [-\u2013\u2014]{1,2} |\u2014|--")
+# "#" is a fracture beside a bone, and otherwise a number sign.
+BONE = re.compile(r"\b(?:rib|clavic|stern|vertebr|humer|scapul|bon[ey]|(?:un|non)?displaced)|^no #")
+FRACTURE_SIGN = re.compile(r"#s?(?! ?\d+\b|:)")
+# One slip of the keys in these is put right. No other word of a report is as near to them.
+OFTEN_MISSPELT = ("pneumothorax", "atelectasis", "cardiomegaly", "consolidation", "pneumonia", "effusion", "pleural")
+FILLERS = {"a", "an", "be", "just", "merely", "simply", "fact", "actually", "hair", "motion", "clothing", "ap"}
 MODIFIERS = ("side", "zone", "size", "severity")
 PLACE = {"side", "zone"}
 
@@ -76,7 +84,7 @@ def check_names(path: Path, site: VocabularyFile, base: VocabularyFile) -> None:
         (
             "parts",
             [name for quality, names in described if quality != "words" for name in names],
-            [*base.findings, *base.other_findings, *site.other_findings],
+            [*FINDINGS, *base.other_findings, *site.other_findings],
         ),
     ):
         if unknown := [name for name in used if name not in known]:
@@ -92,7 +100,9 @@ def spellings(phrase: str, plural: bool) -> Iterator[tuple[str, ...]]:
     for slot in phrase.lower().split():
         optional = len(slot) > 1 and slot.endswith("?")
         choices = (slot[:-1] if optional else slot).split("|")
-        slots.append([(c,) if c.isalpha() or c == "." else tuple(WORD.findall(c)) for c in choices] + [()] * optional)
+        slots.append(
+            [(c,) if c.isalpha() or c in (".", "^") else tuple(WORD.findall(c)) for c in choices] + [()] * optional
+        )
     for choice in product(*slots):
         if words := sum(choice, ()):
             yield words
@@ -124,13 +134,32 @@ class Vocabulary:
         for words, tags in self.phrases.items():  # "fluid in the left pleural space" keeps its side
             if len(words) > 1 and tags[0][0] == "finding":
                 tags[:0] = [tag for word in words for tag in self.phrases.get((word,), ()) if tag[0] in PLACE]
+        self._index()
+        for name in FINDINGS[len(CHEXPERT) :]:  # a row that was added to the table of findings needs no words here
+            for phrase in {name, *TABLE[name].noun.split(" or ")} - {""}:
+                for words in spellings(phrase, plural=True):
+                    self.phrases[words] = list(dict.fromkeys([*self._match(words), ("finding", name)]))
+            self._index()
+        self._spelt = lru_cache(maxsize=65536)(self._nearest)
+
+    def _index(self) -> None:
         self.beginnings = {words[:end] for words in self.phrases for end in range(1, len(words))}
+        self.words = {word for words in self.phrases for word in words}
+
+    def _nearest(self, word: str) -> str:
+        near = (known for known in OFTEN_MISSPELT if OSA.distance(word, known, score_cutoff=1) <= 1)
+        return word if word in self.words else next(near, word)
 
     def tags(self, sentence: str) -> list[Tag]:
         text = sentence.lower().replace("\u2019", "'").replace("n't", " not").replace("ca not", "cannot")
-        words = (*WORD.findall(DASH.sub("\u2013", text.replace("can not", "cannot"))), ".")
+        if "#" in text and BONE.search(text):
+            text = FRACTURE_SIGN.sub(" fracture ", text)
+        words = WORD.findall(DASH.sub("\u2013", text.replace("can not", "cannot")))
+        return self._match(("^", *map(self._spelt, words), "."))
+
+    def _match(self, words: tuple[str, ...]) -> list[Tag]:
         tags: list[Tag] = []
-        start = 0
+        start, adjoining = 0, False  # adjoining: no unknown word has come since the last phrase
         while start < len(words):
             end = after = start + 1
             found = self.phrases.get(words[start:end])
@@ -138,9 +167,10 @@ class Vocabulary:
                 end += 1
                 if longer := self.phrases.get(words[start:end]):
                     found, after = longer, end
-            if found:
-                tags += found
+            if found:  # "is a skin fold" withdraws a finding, and "is seen through a skin fold" does not
+                tags += found if adjoining or found != [("mimic", "")] else ()
             elif words[start][0].isdigit() and words[start][-1] == "m":
                 tags.append(("size", words[start]))
+            adjoining = bool(found) or (adjoining and words[start] in FILLERS)
             start = after
         return tags
