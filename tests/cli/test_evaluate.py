@@ -12,8 +12,11 @@ import pytest
 import stand_in
 from commands import tksg
 from films import write_dicom, write_png
+from tksg.bundle.preprocessing import Preprocessing
+from tksg.datasets.loading import read_dataset
 from tksg.drafting.drafts import Draft
 from tksg.errors import TksgError
+from tksg.evaluation.drafting import study_pictures
 from tksg.records import Finding, Similar
 from tksg.tables import read_table, write_table
 from tksg.workers import Workers
@@ -282,6 +285,21 @@ def test_patients_that_the_starter_was_trained_on_are_refused_under_new_ids(data
     write_table(tmp_path / "archive.csv", ["study", "patient", "image", "report", "split"], rows)
     with pytest.raises(TksgError, match=r"trained on the patients of 1 of these studies \(new\)"):
         run(tmp_path / "archive.csv")
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"ViewPosition": "PA"}, ("PA", True)),
+        ({"StudyDescription": "CHEST AP PORTABLE"}, ("AP", True)),
+        ({"ViewPosition": "PA", "SeriesDescription": "Left decubitus"}, ("PA", False)),
+    ],
+)
+def test_a_manifests_patient_column_hides_no_tag_from_triage(tags, expected, tmp_path):
+    write_dicom(tmp_path / "film", **tags)
+    write_table(tmp_path / "archive.csv", ["study", "patient", "image", "report"], [("s", "007", "film", NORMAL)])
+    study = study_pictures(read_dataset(tmp_path / "archive.csv")[0], Preprocessing(picture_side=16))
+    assert (study.projection, study.routine) == expected
 
 
 def test_a_split_with_no_readable_image_is_an_error_and_not_a_score(dataset, drafter):

@@ -1,8 +1,10 @@
 """Runs a bundle over the studies of a split."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tksg.bundle.manifest import Bundle
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.bundle.retrieval import ReportIndex
 from tksg.datasets.loading import Example
 from tksg.datasets.unseen import require_unseen
@@ -10,21 +12,40 @@ from tksg.drafting.drafter import Drafter
 from tksg.drafting.drafts import Draft, StudyPictures
 from tksg.errors import TksgError
 from tksg.evaluation.predictions import Prediction, Probability, System
+from tksg.inputs.eligibility import coverage, ruled_out
+from tksg.inputs.grouping import study_of
+from tksg.inputs.manifests import Entry
 from tksg.inputs.pictures import read_picture
 from tksg.records import Text
 
 BATCH = 16
 
 
-def draft_batch(drafter: Drafter, studies: Sequence[Example], side: int, text: Text, screen: bool) -> list[Draft]:
+class RefusedError(TksgError):
+    """A study's tags rule it out."""
+
+
+def study_pictures(example: Example, settings: Preprocessing) -> StudyPictures:
+    """The films that `tksg report` would read, and what their tags say of whether the study may be cleared."""
+    study = study_of(Entry(example.id, example.images, projection=example.group))
+    problems = ruled_out(study.sources, ())
+    read = [s for s in study.sources if s not in problems or problems[s].status == "failed"]
+    if not read:
+        raise RefusedError(next(iter(problems.values())).reason)
+    pictures = [read_picture(Path(source.path), settings) for source in read]
+    covered = coverage(study, read)
+    return StudyPictures(pictures, example.patient, covered.projection, covered.routine, study.indication or "")
+
+
+def draft_batch(
+    drafter: Drafter, studies: Sequence[Example], settings: Preprocessing, text: Text, screen: bool
+) -> list[Draft]:
     readable, unread = [], {}
     for study in studies:
         try:
-            readable.append(
-                StudyPictures([read_picture(path, side) for path in study.images], study.patient, study.group)
-            )
+            readable.append(study_pictures(study, settings))
         except TksgError as error:
-            unread[study.id] = Draft("failed", [], str(error))
+            unread[study.id] = Draft("refused" if isinstance(error, RefusedError) else "failed", [], str(error))
     drafts = iter(drafter.draft(readable, text=text, screen=screen) if readable else ())
     return [unread.get(study.id) or next(drafts) for study in studies]
 
@@ -40,10 +61,10 @@ def run_bundle(
     advance: Callable[[int], None],
 ) -> System:
     notes = require_unseen(bundle, studies, dataset)
-    drafter, side = Drafter(bundle, backend=backend), bundle.manifest.preprocessing.picture_side
+    drafter, settings = Drafter(bundle, backend=backend), bundle.manifest.preprocessing
     drafts: list[Draft] = []
     for start in range(0, len(studies), BATCH):
-        drafts += draft_batch(drafter, studies[start : start + BATCH], side, text, screen)
+        drafts += draft_batch(drafter, studies[start : start + BATCH], settings, text, screen)
         advance(len(drafts))
     if all(draft.status == "failed" for draft in drafts):
         raise TksgError(f"No study could be drafted, so there is nothing to score. {studies[0].id}: {drafts[0].reason}")

@@ -17,8 +17,7 @@ from tksg.evaluation.plain_words import sentences
 from tksg.evaluation.predictions import System, write_predictions
 from tksg.evaluation.results import Evaluation, conclusion
 from tksg.evaluation.terminal import print_summary
-from tksg.inputs.files import read_source
-from tksg.inputs.pictures import read_picture
+from tksg.inputs.pictures import whole_picture
 
 Explained = Mapping[str, tuple[str, str]]  # score -> its label and its meaning
 FILM_SIDE = 256
@@ -191,11 +190,9 @@ def _page(result: Evaluation, evaluator: Evaluator, system: System) -> str:
 
     def thumbnail(pair: Pair) -> bytes | None:
         try:
-            picture = read_picture(films[pair.study], FILM_SIDE)
+            grey = cv2.convertScaleAbs(whole_picture(films[pair.study], FILM_SIDE), alpha=255)
         except TksgError:
             return None
-        rows, columns = read_source(str(films[pair.study])).size
-        grey = cv2.convertScaleAbs(cv2.resize(picture, (FILM_SIDE, FILM_SIDE * rows // columns)), alpha=255)
         return cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
 
     controls = [
