@@ -1,4 +1,4 @@
-"""A stand-in for the engine, for tests in which the model does not matter. As a script, the command that uses it."""
+"""A stand-in for the drafter, for tests in which the model does not matter. As a script, the command that uses it."""
 
 import os
 import signal
@@ -9,9 +9,11 @@ import zlib
 import numpy as np
 
 from tksg import reporter
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.drafting.drafts import Draft, ImageResult
 from tksg.findings import FINDINGS, NO_FINDING
 from tksg.inputs import files
+from tksg.outputs.previews import read_shown
 from tksg.pipeline import Pipeline
 from tksg.records import Finding, Model, Similar
 
@@ -24,16 +26,17 @@ class StandInDrafter:
     """Its drafts follow from the pixels alone, and are as large as real ones. The first two pictures are used."""
 
     backend_name = "stand-in"
-    backend_note = "Running on the stand-in engine."
+    backend_note = "Running on the stand-in drafter."
     batch_size = 4
+    writer = None
 
     def __init__(self):
-        self.cases = 0
+        self.studies = 0
 
-    def draft(self, cases, text="checked"):
-        self.cases += len(cases)
+    def draft(self, studies, text="checked"):
+        self.studies += len(studies)
         time.sleep(float(os.environ.get("STAND_IN_SECONDS", "0")))
-        return [self._draft(case.pictures) for case in cases]
+        return [self._draft(study.pictures) for study in studies]
 
     def _draft(self, pictures):
         if pictures[0].std() < 1e-3:
@@ -47,14 +50,11 @@ class StandInDrafter:
         present = [name for name, finding in findings.items() if finding.present]
         findings |= dict.fromkeys(NOT_ASSESSED, Finding(0.5, "not assessed"))
         findings[NO_FINDING] = Finding(0.5, "absent" if present else "indeterminate")
-        looks = [
-            ImageResult(view, True, heat={name: random.normal(-2, 2, (7, 7)).astype(np.float32) for name in ASSESSED})
-            for view in ("frontal", "lateral")
-        ]
+        used = [ImageResult(view, True) for view in ("frontal", "lateral")]
         doubtful = max(findings[name].probability for name in ASSESSED) > 0.3
         return Draft(
             "reported",
-            (looks + [ImageResult("frontal", False)] * len(pictures))[: len(pictures)],
+            (used + [ImageResult("frontal", False)] * len(pictures))[: len(pictures)],
             report=" ".join(f"{'There is' if name in present else 'No'} {name.lower()}." for name in ASSESSED),
             impression=f"{', '.join(present) or 'No acute abnormality'}.",
             triage="abnormal" if present else "review" if doubtful else "likely normal",
@@ -66,12 +66,13 @@ class StandInDrafter:
         )
 
 
-def load_pipeline(model, backend, workers):
-    return Pipeline(StandInDrafter(), Model("stand-in", str(model or "0123456789abcdef")), 256, workers)
+def load_pipeline(model, backend, workers, style=None):
+    model = Model(str(model), "fedcba9876543210") if model else Model("stand-in", "0123456789abcdef")
+    return Pipeline(StandInDrafter(), model, Preprocessing(), workers, style)
 
 
 def make_reporter(workers, model=None):
-    made = reporter.Reporter(lazy=True, workers=workers)
+    made = reporter.Reporter(model, lazy=True, workers=workers)
     made.pipeline = load_pipeline(model, "auto", workers)
     return made
 
@@ -83,16 +84,16 @@ def _misbehave(path):
         time.sleep(600)
 
 
-def faulty_pixels(source, side):
+def faulty_pixels(source, *options):
     """A decoder that dies on crash.png and never returns from hang.png."""
     _misbehave(source.path)
-    return files.read_pixels(source, side)
+    return read_shown(source, *options)
 
 
-def faulty_headers(paths):
+def faulty_headers(paths, conventions):
     for path in paths:
         _misbehave(path)
-    return files.read_sources(paths)
+    return files.read_sources(paths, conventions)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Files that hold patient data: readable by their owner only, and never seen half-written."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +27,31 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def append_lines(path: Path, lines: Sequence[str]) -> None:
+    """All of them or none, and safe from a power cut. Half a line that a kill has left at the end is dropped."""
+    if not lines:
+        return
+    content = "".join(f"{line}\n" for line in lines).encode()
+    with open(path, "a+b", buffering=0, opener=owner_only) as file:
+        end = file.seek(0, os.SEEK_END)
+        file.seek(max(end - 1, 0))
+        if file.read(1) not in (b"", b"\n"):
+            file.truncate(end := sum(map(len, whole_lines(path))))
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except BaseException:  # a full disk must not leave half a line
+            file.truncate(end)
+            raise
+        os.fsync(file.fileno())
+
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """Those that `append_lines` has finished. A file that does not exist has none."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        yield from (line for line in file if line.endswith(b"\n"))
 
 
 def sync_folder(path: Path) -> None:

@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 import shutil
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -14,9 +14,11 @@ from typing import Any
 from tksg.backends.cpu import MAX_LANES
 from tksg.bundle.manifest import MANIFEST, Bundle
 from tksg.drafting.drafts import Draft, StudyPictures
+from tksg.drafting.style import Style
+from tksg.drafting.writer import Writer
 from tksg.errors import TksgError, needs_extra
-from tksg.inputs.eligibility import Rule
 from tksg.inputs.grouping import Study
+from tksg.language.labeler import Labeler
 from tksg.pipeline import Pipeline, Result
 from tksg.records import Model, Text
 from tksg.reporter import load_pipeline
@@ -27,11 +29,11 @@ with needs_extra("ray"):
     import ray
 
 CHUNK, RETRIES = 32, 5  # studies in a task; its attempts after a worker is lost
-_warm: dict[tuple[str, str], Pipeline] = {}  # in a worker, by the bundle's hash and the back end
+_warm: dict[tuple[str, ...], Pipeline] = {}  # in a worker, by the bundle's hash, the back end and the style
 
 
 def _draft(
-    key: tuple[str, str], bundle: Sequence[Any], text: Text, ignored: Collection[Rule], studies: Sequence[Study]
+    key: tuple[str, ...], bundle: Sequence[Any], options: Mapping[str, Any], studies: Sequence[Study]
 ) -> list[Result] | TksgError:
     """`bundle` holds a reference to its files, which only a cold worker fetches."""
     if unseen := [s.path for study in studies for s in study.sources if s.stamp and not Path(s.path).parent.exists()]:
@@ -42,19 +44,19 @@ def _draft(
             files: Mapping[str, bytes] = ray.get(bundle[0])
             for name, content in files.items():
                 (folder / name).write_bytes(content)
-            _warm[key] = load_pipeline(folder, key[1], Workers())
-        pipeline = replace(_warm[key], text=text, ignored=ignored)
-        return [result for results in pipeline.run(studies, pipeline.engine.batch_size) for result in results]
+            _warm[key] = load_pipeline(folder, key[1], Workers(), options["style"])
+        pipeline = replace(_warm[key], **options)
+        return [result for results in pipeline.run(studies, pipeline.drafter.batch_size) for result in results]
     except TksgError as error:
         return error
 
 
 class Cluster:
-    """Stands where the engine would. A task takes a card if the cluster has any, and else up to MAX_LANES cores."""
+    """Stands where the drafter would. A task takes a GPU if the cluster has any, and else up to MAX_LANES cores."""
 
     backend_name, batch_size = "ray", CHUNK
 
-    def __init__(self, address: str, bundle: Bundle, backend: str) -> None:
+    def __init__(self, address: str, bundle: Bundle, backend: str, style: Style | None) -> None:
         if address == "local":  # Ray would start a cluster that listens on every interface
             raise TksgError("Start the cluster with `ray start --head --disable-usage-stats`, and give its address.")
         try:
@@ -66,29 +68,32 @@ class Cluster:
         nodes = [node["Resources"] for node in listed if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         if not nodes:
             raise TksgError(f"The Ray cluster at {address} has no node with a free core. Add one with `ray start`.")
-        cards = 0 if backend.startswith("cpu") else int(sum(node.get("GPU", 0) for node in nodes))
-        cores = 1 if cards else int(min(MAX_LANES, *(node["CPU"] for node in nodes)))
-        self.slots = cards or int(sum(node["CPU"] // cores for node in nodes))
-        self.task = ray.remote(num_cpus=cores, num_gpus=min(cards, 1), max_calls=0, max_retries=RETRIES)(_draft)
+        gpus = 0 if backend.startswith("cpu") else int(sum(node.get("GPU", 0) for node in nodes))
+        cores = 1 if gpus else int(min(MAX_LANES, *(node["CPU"] for node in nodes)))
+        self.slots = gpus or int(sum(node["CPU"] // cores for node in nodes))
+        self.task = ray.remote(num_cpus=cores, num_gpus=min(gpus, 1), max_calls=0, max_retries=RETRIES)(_draft)
         names = (MANIFEST, *bundle.manifest.files)
-        self.key, self.files = (bundle.hash, backend), ray.put({n: (bundle.folder / n).read_bytes() for n in names})
+        self.key = bundle.hash, backend, repr(style)
+        self.writer = Writer(bundle.manifest.findings, Labeler(), style)
+        self.files = ray.put({n: (bundle.folder / n).read_bytes() for n in names})
         self.backend_note = f"Ray: {self.slots} workers on {len(nodes)} nodes. Each record names its back end."
 
-    def draft(self, cases: Sequence[StudyPictures], text: Text = "checked") -> list[Draft]:
+    def draft(self, studies: Sequence[StudyPictures], text: Text = "checked") -> list[Draft]:
         raise TksgError("A cluster takes whole studies, and no pictures.")
 
 
 @dataclass(frozen=True)
 class ClusterPipeline(Pipeline):
-    engine: Cluster
+    drafter: Cluster
 
     def run(self, studies: Iterable[Study], size: int = 1) -> Generator[list[Result], None, None]:
         """In the order in which the workers finish."""
-        cluster, left, running = self.engine, iter(studies), list[Any]()
+        cluster, left, running = self.drafter, iter(studies), list[Any]()
+        options = {name: getattr(self, name) for name in ("style", "text", "ignored", "previews")}
         try:
             while True:
                 while len(running) < 2 * cluster.slots and (chunk := list(islice(left, CHUNK))):
-                    running.append(cluster.task.remote(cluster.key, [cluster.files], self.text, self.ignored, chunk))
+                    running.append(cluster.task.remote(cluster.key, [cluster.files], options, chunk))
                 if not running:
                     return
                 (done,), running = ray.wait(running)
@@ -97,13 +102,13 @@ class ClusterPipeline(Pipeline):
                 yield results
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
-            raise TksgError(f"The cluster failed: {cause} The same command carries on from here.") from error
+            raise TksgError(f"The cluster failed: {cause} The same command resumes from here.") from error
         finally:
             for task in running:
                 ray.cancel(task)
 
 
-def cluster_pipeline(address: str, model: Path | None, backend: str, workers: Workers) -> Pipeline:
+def cluster_pipeline(address: str, model: Path | None, backend: str, workers: Workers, style: Style | None) -> Pipeline:
     bundle = Bundle.open(model)
-    side = bundle.manifest.preprocessing.picture_side
-    return ClusterPipeline(Cluster(address, bundle, backend), Model(bundle.name, bundle.hash), side, workers)
+    model_used, settings = Model(bundle.name, bundle.hash), bundle.manifest.preprocessing
+    return ClusterPipeline(Cluster(address, bundle, backend, style), model_used, settings, workers, style)

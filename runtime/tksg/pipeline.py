@@ -1,4 +1,4 @@
-"""From studies to records: the reader processes decode the next studies while the engine drafts."""
+"""From studies to records: the reader processes decode the next studies while the model drafts."""
 
 import hashlib
 from collections import deque
@@ -7,24 +7,30 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
-from tksg.arrays import Floats
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.drafting.drafts import Draft, ImageResult, StudyPictures
-from tksg.inputs.eligibility import Rule, objections, ruled_out
-from tksg.inputs.files import read_pixels
+from tksg.drafting.style import Style
+from tksg.drafting.writer import Writer
+from tksg.inputs.conventions import OVERRULED
+from tksg.inputs.digests import file_digest
+from tksg.inputs.eligibility import Rule, coverage, objections, ruled_out
+from tksg.inputs.framing import Framing, Picture
 from tksg.inputs.grouping import Study
 from tksg.inputs.sources import Problem, Source
-from tksg.records import VERSION, Image, Model, Record, Skipped, Text
+from tksg.outputs.previews import Preview, read_shown
+from tksg.records import VERSION, Image, Model, Projection, Record, Skipped, Text
 from tksg.workers import WorkerLostError, Workers
 
 SAME_PICTURE = 0.01  # mean difference; above the error of a lossy copy
+_COPIED = Draft.__dataclass_fields__.keys() & Record.__dataclass_fields__.keys() - {"images", "flags"}
 
 
 class Drafting(Protocol):
-    """What the pipeline needs of an engine. Several threads may be in `draft` at once."""
+    """What the pipeline needs of a drafter. Several threads may be in `draft` at once."""
 
     @property
     def backend_name(self) -> str: ...
@@ -32,61 +38,61 @@ class Drafting(Protocol):
     def backend_note(self) -> str: ...
     @property
     def batch_size(self) -> int: ...
-    def draft(self, cases: Sequence[StudyPictures], text: Text = ...) -> list[Draft]: ...
+    @property
+    def writer(self) -> Writer | None: ...
+    def draft(self, studies: Sequence[StudyPictures], /, text: Text = ...) -> list[Draft]: ...
 
 
-@dataclass(frozen=True)
-class Film:
-    """A picture that the engine saw."""
-
-    source: Source
-    picture: Floats
-    look: ImageResult
-
-
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     record: Record
-    films: list[Film]
+    previews: list[Preview]  # one for each of its images. They hold no picture unless the pipeline makes previews
 
 
 @dataclass
 class _Reading:
-    """A study on its way to the engine. Each file ends up in `pictures`, `problems` or `duplicates`."""
+    """A study on its way to the drafter. Each file ends up in `pictures`, `problems` or `duplicates`."""
 
     study: Study
-    pending: dict[Source, Future[Floats | Problem]]
+    pending: dict[Source, Future[tuple[Picture | Problem, Preview]]]
     problems: dict[Source, Problem]
-    pictures: dict[Source, Floats] = field(default_factory=dict)
+    pictures: dict[Source, Picture] = field(default_factory=dict)
     duplicates: dict[Source, Source] = field(default_factory=dict)
+    previews: dict[Source, Preview] = field(default_factory=dict)
 
-    def case(self) -> StudyPictures:
-        tags = [source.tags for source in self.pictures]
-        twins = all(source.tags.for_processing for source in self.problems)  # of films that are read
-        routine = twins and not any(objections(source.tags) for source in self.study.sources)
-        projection = min(filter(None, (tag.projection for tag in tags)), default="")  # AP, if any film is
-        return StudyPictures(list(self.pictures.values()), self.study.patient_id, projection, routine)
+    @property
+    def sources(self) -> list[Source]:
+        return [source for source in self.study.sources if source not in self.duplicates]
+
+    def for_drafter(self) -> StudyPictures:
+        study, covered = self.study, coverage(self.study, self.pictures, self.duplicates)
+        pixels = [picture.pixels for picture in self.pictures.values()]
+        return StudyPictures(
+            pixels, study.patient_id, covered.projection, covered.routine, indication=study.indication or ""
+        )
 
     def verdict(self) -> Problem | None:
-        """Why the engine is not asked. A damaged film fails its study, since it may be the one with the finding."""
+        """Why the drafter is not asked. A damaged film fails its study, since it may be the one with the finding."""
         failure = next((problem for problem in self.problems.values() if problem.status == "failed"), None)
         return failure or (None if self.pictures else next(iter(self.problems.values())))
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    engine: Drafting
+    drafter: Drafting
     model: Model
-    side: int
+    preprocessing: Preprocessing
     workers: Workers
+    style: Style | None = None  # the drafter's
     text: Text = "checked"
     ignored: Collection[Rule] = ()
+    previews: bool = False
     observe: Callable[[list[Record]], None] | None = None  # sees each batch before the caller does
 
     def fingerprint(self, study: Study) -> str:
         """Changes whenever the study's record might."""
-        files = [(source.path, source.stamp) for source in study.sources]
-        inputs = (VERSION, self.model, self.text, sorted(set(self.ignored)), replace(study, sources=()), files)
+        files = [(source.path, source.stamp, source.conventions) for source in study.sources]
+        options = self.text, sorted(set(self.ignored)), self.style and self.style.model_dump_json()
+        inputs = VERSION, self.model, options, replace(study, sources=()), files
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
 
     def run(self, studies: Iterable[Study], size: int = 1) -> Generator[list[Result], None, None]:
@@ -106,7 +112,7 @@ class Pipeline:
         try:
             ahead.extend(islice(started, size))
             while ahead:
-                following = min(2 * size, self.engine.batch_size)
+                following = min(2 * size, self.drafter.batch_size)
                 ahead.extend(islice(started, following))
                 batch = [self._finish(ahead.popleft()) for _ in range(min(size, len(ahead)))]
                 drafting.append(threads.submit(self._draft, batch))
@@ -121,22 +127,26 @@ class Pipeline:
 
     def _start(self, study: Study) -> _Reading:
         problems = ruled_out(study.sources, self.ignored)
-        usable = [source for source in study.sources if source not in problems]
-        pending = {source: self.workers.submit(read_pixels, source, self.side) for source in usable}
+        decoded = [source for source in study.sources if source not in problems]
+        if self.previews and not decoded:  # so that a reader can see what the tags have ruled out
+            decoded = [source for source in study.sources if not source.problem][:1]
+        pending = {s: self.workers.submit(read_shown, s, self.preprocessing, self.previews) for s in decoded}
         return _Reading(study, pending, problems)
 
     def _finish(self, reading: _Reading) -> _Reading:
         for source, future in reading.pending.items():
             try:
-                picture = future.result()
+                picture, reading.previews[source] = future.result()
             except WorkerLostError as error:
                 picture = Problem("failed", f"The decoder {error} on this file.")
+            if source in reading.problems:
+                continue
             if isinstance(picture, Problem):
                 reading.problems[source] = picture
                 continue
             # Some anonymisers give different images one instance UID, so the pixels must agree too.
             for first in _same_instance(source, reading.pictures):
-                if np.abs(picture - reading.pictures[first]).mean() < SAME_PICTURE:
+                if np.abs(picture.pixels - reading.pictures[first].pixels).mean() < SAME_PICTURE:
                     reading.duplicates[source] = first
             if source not in reading.duplicates:
                 reading.pictures[source] = picture
@@ -151,30 +161,36 @@ class Pipeline:
         return reading
 
     def _draft(self, batch: list[_Reading]) -> list[Result]:
-        cases = [r.case() for r in batch if not r.verdict()]
-        drafts = iter(self.engine.draft(cases, text=self.text) if cases else [])
+        studies = [reading.for_drafter() for reading in batch if not reading.verdict()]
+        drafts = iter(self.drafter.draft(studies, text=self.text) if studies else [])
         results = []
         for reading in batch:
             if problem := reading.verdict():
-                looks = [ImageResult(None, used=False)] * len(reading.pictures)
-                draft = Draft("failed" if problem.status == "failed" else "refused", looks, problem.reason)
+                unused = [ImageResult(None, used=False)] * len(reading.pictures)
+                draft = Draft("failed" if problem.status == "failed" else "refused", unused, problem.reason)
             else:
                 draft = next(drafts)
-            films = [Film(*seen, look) for seen, look in zip(reading.pictures.items(), draft.looks, strict=True)]
-            results.append(Result(self._record(reading, draft, films), films))
+            previews = [reading.previews.get(s) or Preview(s.path, s.stamp) for s in reading.sources]
+            results.append(Result(self._record(reading, draft), previews))
         return results
 
-    def _record(self, reading: _Reading, draft: Draft, films: list[Film]) -> Record:
-        study = reading.study
-        known = {s: Image(s.path, reason=problem.reason) for s, problem in reading.problems.items()}
-        known |= {f.source: Image(f.source.path, f.look.view, f.look.used, f.look.problem) for f in films}
-        images = [known[source] for source in study.sources if source in known]
-        flags = [*study.flags, *draft.flags]
+    def _record(self, reading: _Reading, draft: Draft) -> Record:
+        study, seen = reading.study, dict(zip(reading.pictures, draft.looks, strict=True))
+        images = [_image(source, seen.get(source) or reading.problems[source], study) for source in reading.sources]
+        used = [source for source in seen if seen[source].used]
+        flags = [*study.flags, *draft.flags, *(flag for source in used for flag in reading.pictures[source].flags)]
         if draft.status == "reported":
-            overruled = (text for film in films if film.look.used for text in objections(film.source.tags).values())
-            flags += [f"{text} This was ignored on request." for text in dict.fromkeys(overruled)]
-            if (used := sum(image.used for image in images)) < len(images):
-                flags.append(f"The draft rests on {used} of the study's {len(images)} images.")
+            flags += coverage(study, reading.pictures, reading.duplicates).flags
+            flags += [f"{text} {OVERRULED}" for source in used for text in objections(source.tags).values()]
+            if len(used) < len(images):
+                flags.append(f"The draft rests on {len(used)} of the study's {len(images)} images.")
+            frontal = next((source for source in used if seen[source].view == "frontal"), used[0])
+            draft = _on_stored_image(draft, reading.pictures[frontal].framing)
+        elif not reading.verdict():  # how a film was displayed may be why the drafter did not take it
+            displayed = (flag for picture in reading.pictures.values() for flag in picture.flags)
+            draft = replace(draft, reason=" ".join(dict.fromkeys([draft.reason or "", *displayed])))
+        tags = [source.tags for source in study.sources]
+        name = next(filter(None, (tag.name_digest for tag in tags)), None)
         return Record(
             study=study.id,
             study_uid=study.uid,
@@ -182,23 +198,41 @@ class Pipeline:
             patient_issuer=study.issuer,
             accession=study.accession,
             study_datetime=study.study_datetime,
-            status=draft.status,
-            reason=draft.reason,
+            sex=next(filter(None, (tag.sex for tag in tags)), None),
+            age=min((tag.age for tag in tags if tag.age is not None), default=None),
+            name_check=name and hashlib.sha256(ascii((study.uid, name)).encode()).hexdigest()[:3],
             images=images,
             duplicates=[Skipped(s.path, f"This is a duplicate of {o.path}.") for s, o in reading.duplicates.items()],
-            report=draft.report,
-            impression=draft.impression,
-            triage=draft.triage,
-            findings=draft.findings,
-            not_assessed=draft.not_assessed,
-            keywords=draft.keywords,
-            similar=draft.similar,
-            chain=draft.chain,
-            flags=flags,
+            indication=study.indication,
+            flags=list(dict.fromkeys(flags)),
             model=self.model,
-            backend=self.engine.backend_name,
+            backend=self.drafter.backend_name,
             fingerprint=self.fingerprint(study),
+            **{name: getattr(draft, name) for name in _COPIED},
         )
+
+
+def _image(source: Source, outcome: ImageResult | Problem, study: Study) -> Image:
+    uid = source.tags.instance_uid or None
+    if isinstance(outcome, Problem):
+        digest = None if outcome.status == "failed" else file_digest(source.path)
+        return Image(source.path, reason=outcome.reason, uid=uid, digest=digest)
+    stated = (source.tags.projection or study.projection) if outcome.view == "frontal" else ""
+    projection = outcome.projection or cast(Projection | None, stated or None)
+    return Image(source.path, outcome.view, outcome.used, outcome.problem, projection, uid, file_digest(source.path))
+
+
+def _on_stored_image(draft: Draft, framing: Framing) -> Draft:
+    """The drafter's boxes and lines are on the picture that it saw, which may have been trimmed and turned."""
+    findings = {
+        name: replace(finding, boxes=tuple(map(framing.stored_box, finding.boxes))) if finding.boxes else finding
+        for name, finding in draft.findings.items()
+    }
+    lines = draft.measurements.heart_line, draft.measurements.chest_line
+    heart, chest = (line and framing.stored_line(line) for line in lines)
+    return replace(
+        draft, findings=findings, measurements=replace(draft.measurements, heart_line=heart, chest_line=chest)
+    )
 
 
 def _same_instance(source: Source, others: Iterable[Source]) -> list[Source]:

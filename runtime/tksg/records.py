@@ -77,7 +77,11 @@ class Image:
     reason: str | None = None  # why it could not be used
     projection: Projection | None = None
     uid: str | None = None  # the SOP Instance UID
-    digest: str | None = None  # tells the file from any other, wherever it is moved. None if it is damaged
+    digest: str | None = None  # tells the file from any other, wherever it is moved
+
+    @property
+    def damaged(self) -> bool:
+        return not self.digest and bool(self.reason)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Record:
     study_datetime: str | None
     sex: str | None = None
     age: int | None = None  # in years, on the day of the study
+    name_check: str | None = None  # three hex digits of a digest: they tell two patients apart, and name neither
     status: Literal["reported", "refused", "failed"]
     reason: str | None
     images: list[Image]
@@ -126,6 +131,11 @@ class Record:
     @property
     def present(self) -> list[str]:
         return [name for name, finding in self.findings.items() if finding.present]
+
+    @property
+    def damaged(self) -> bool:
+        """Whether any of its files is. Version 1 did not tell those from the files that were refused."""
+        return not self.migrated_from and any(image.damaged for image in self.images)
 
     @property
     def revision(self) -> str:

@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 from tksg.errors import TksgError
@@ -23,6 +24,7 @@ Advance = Callable[[int, int], None]  # is told how much of a job is done, and o
 
 T = TypeVar("T")
 
+READERS = "tksg.outputs.previews"  # what the pipeline calls in them
 TIMEOUT = 60.0  # seconds for one call
 MAX_WORKERS = 3  # each holds up to 150 MiB on a large film, and a run stays under 1 GiB
 ENVIRONMENT = {
@@ -38,11 +40,14 @@ class WorkerLostError(Exception):
 
 
 class Workers:
-    """A pool that replaces a process when it is lost. Processes end with the pool, or with this process."""
+    """A pool that replaces a process when it is lost. Processes end with the pool, or with this process.
 
-    def __init__(self, count: int | None = None, timeout: float = TIMEOUT) -> None:
+    Each imports the module `preload` as it starts, so that the time for that does not count against its first call.
+    """
+
+    def __init__(self, count: int | None = None, timeout: float = TIMEOUT, preload: str = READERS) -> None:
         self.count = count or min(usable_cores(), MAX_WORKERS)
-        workers = [_Worker(timeout) for _ in range(self.count)]
+        workers = [_Worker(timeout, preload) for _ in range(self.count)]
         self._idle = queue.LifoQueue[_Worker]()  # the last one used has its decoders loaded
         for worker in workers:
             self._idle.put(worker)
@@ -66,15 +71,15 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
+    def __init__(self, timeout: float, preload: str) -> None:
+        self.timeout, self.preload = timeout, preload
         self.closed = False
         self._start()
 
     def _start(self) -> None:
         self.ready = False
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from tksg.workers import serve; serve({self.timeout})"],
+            [sys.executable, "-P", "-c", f"from tksg.workers import serve; serve({self.timeout}, {self.preload!r})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # a parser's warnings quote the tags
@@ -105,8 +110,7 @@ class _Worker:
             self.stop()
             if not self.ready:
                 raise TksgError(
-                    f"A reader process did not start. To see why, run: "
-                    f"{sys.executable} -c 'import tksg.inputs.pictures'"
+                    f"A reader process did not start. To see why, run: {sys.executable} -c 'import {self.preload}'"
                 ) from error
             raise WorkerLostError(f"gave no answer in {self.timeout:g} s" if hung.is_set() else "crashed") from error
         finally:
@@ -139,12 +143,12 @@ def _close(workers: list[_Worker], threads: ThreadPoolExecutor) -> None:
         worker.stop()
 
 
-def serve(timeout: float) -> None:
+def serve(timeout: float, preload: str) -> None:
     """The reader process: answer calls until the pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a decoder prints must not reach the pipe
-    import tksg.inputs.pictures  # noqa: F401
+    import_module(preload)
 
     answer: object = True  # ready
     while True:

@@ -55,7 +55,7 @@ def finish(folder, out, **options):
 
 @contextmanager
 def running(folder, out, seconds=0.03):
-    """The command in a process group of its own, as in a terminal, with an engine that takes its time."""
+    """The command in a process group of its own, as in a terminal, with a drafter that takes its time."""
     with subprocess.Popen(
         command(folder, out),
         env=os.environ | {"STAND_IN_SECONDS": str(seconds)},
@@ -103,10 +103,12 @@ def test_the_summary_accounts_for_every_file_and_names_no_patient(tksg, tmp_path
         "  refused  1 study (1 file)",
         "  failed   1 study (1 file)",
         "  skipped  1 file",
+        "If the body part in the tags is wrong, use --ignore-tag body-part.",
         f"In {tmp_path / 'out'}: reports.jsonl, reports.csv, skipped.jsonl",
+        f"To read the drafts: tksg review {tmp_path / 'out'}",
         NOTICE,
     ]
-    assert "--ignore-tag body-part" in result.stdout
+    assert result.stdout.count("              A1\n") == 2  # the studies that were not read are named
     assert "Doe" not in result.output
     assert tksg("report", tmp_path / "in/leg", "--out", tmp_path / "out", "--ignore-tag", "body-part").exit_code == 0
 
@@ -152,25 +154,25 @@ def test_a_run_killed_at_20_random_moments_ends_like_an_unbroken_one(folder, unb
             assert reader.status() == psutil.STATUS_ZOMBIE
 
 
-def test_ctrl_c_stops_quietly_and_the_same_command_carries_on(folder, unbroken, tmp_path):
+def test_ctrl_c_stops_quietly_and_the_same_command_resumes(folder, unbroken, tmp_path):
     with running(folder, tmp_path, seconds=0.5) as process:
         wait_for(process, tmp_path, 1)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 130
-        assert process.stderr.read() == "Stopped. The same command carries on from here.\n"
+        assert process.stderr.read() == "Stopped. The same command resumes from here.\n"
     earlier = len(done(tmp_path))
     assert f"({earlier} done in an earlier run)" in finish(folder, tmp_path).stdout
     assert contents(tmp_path) == unbroken
 
 
-def test_a_full_disk_leaves_nothing_half_written_and_the_same_command_carries_on(folder, unbroken, tmp_path):
+def test_a_full_disk_leaves_nothing_half_written_and_the_same_command_resumes(folder, unbroken, tmp_path):
     journal = next(content for path, content in unbroken.items() if path.name == "reports.jsonl")
     for room in (100, len(journal) // 2, len(journal)):  # full at the first picture, in the journal, in the worklist
         result = finish(
             folder, tmp_path, preexec_fn=lambda room=room: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
         )
         assert result.returncode == 2
-        assert "the same command carries on" in result.stderr
+        assert "the same command resumes" in result.stderr
         for path, content in contents(tmp_path).items():
             assert content == b"".join(unbroken[path].splitlines(keepends=True)[: len(content.splitlines())])
     assert len(done(tmp_path)) == STUDIES

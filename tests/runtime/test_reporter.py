@@ -19,6 +19,7 @@ from films import dataset, film, save, stored, write_dicom, write_png
 from tksg import pipeline
 from tksg.errors import TksgError
 from tksg.inputs import survey
+from tksg.inputs.conventions import remedies
 from tksg.workers import Workers
 
 
@@ -186,7 +187,7 @@ def test_tags_that_say_not_chest_or_a_child_refuse_unless_they_are_overridden(ta
     write_dicom(tmp_path / "f", **tags)
     (refused,) = reporter.report(tmp_path, ignore_tags={"modality", "body-part", "age"} - {rule})
     assert (refused.status, refused.report) == ("refused", None)
-    assert f"--ignore-tag {rule}" in refused.reason
+    assert [remedy.option for remedy in remedies([refused.reason])] == [f"--ignore-tag {rule}"]
     (forced,) = reporter.report(tmp_path, ignore_tags=[rule])
     assert forced.status == "reported"
     assert "ignored on request" in forced.flags[0]
@@ -259,12 +260,12 @@ def test_a_ct_series_a_thumbnail_and_an_overfull_study_are_refused_without_the_e
     write_dicom(tmp_path / "small", stored(film(0, 64, 64), 12))
     for seed in range(33):
         write_png(tmp_path / "many" / f"{seed}.png", seed)
-    before = reporter.pipeline.engine.cases
+    before = reporter.pipeline.drafter.studies
     reports = reporter.report(tmp_path, group="folder")
     assert {record.status for record in reports} == {"refused"}
     for record, cause in zip(reports, ["under 128 pixels", "modality CT", "limit is 32"], strict=True):
         assert cause in record.reason
-    assert reporter.pipeline.engine.cases == before
+    assert reporter.pipeline.drafter.studies == before
 
 
 def test_the_engines_refusal_is_the_studys(reporter, tmp_path):
@@ -275,7 +276,7 @@ def test_the_engines_refusal_is_the_studys(reporter, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "name", "faulty"),
-    [(pipeline, "read_pixels", stand_in.faulty_pixels), (survey, "read_sources", stand_in.faulty_headers)],
+    [(pipeline, "read_shown", stand_in.faulty_pixels), (survey, "read_sources", stand_in.faulty_headers)],
     ids=["pixels", "header"],
 )
 def test_a_reader_that_crashes_or_hangs_costs_one_study(module, name, faulty, monkeypatch, tmp_path):
@@ -308,7 +309,7 @@ def test_progress_counts_files_then_studies_and_the_first_study_comes_alone(repo
     [
         ({"paths": "no/such/folder"}, "does not exist"),
         ({"paths": []}, "Give a file or a folder"),
-        ({"formats": ["docx"]}, "Choose from jsonl, csv, txt, html"),
+        ({"formats": ["docx"]}, "Choose from jsonl, html, txt, csv"),
         ({"ignore_tags": ["sex"]}, "Choose from modality"),
         ({"group": "folder", "manifest": "m.csv"}, "not by both"),
     ],
@@ -332,7 +333,8 @@ def test_reading_and_writing_open_no_socket(tmp_path):
         import stand_in
         from pathlib import Path
         from tksg.inputs.pictures import read_picture
-        from tksg.workers import Workers
+        from tksg.inputs.conventions import remedies
+from tksg.workers import Workers
         read_picture(Path(sys.argv[1]), 64)  # what a reader process does
         print(stand_in.make_reporter(Workers(1)).report(sys.argv[1], out=sys.argv[2])[0].status)
     """

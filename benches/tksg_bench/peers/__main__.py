@@ -54,7 +54,7 @@ def one_at_a_time(bundle: Bundle, reporter: Reporter, parts: Path, studies: Sequ
     for study in studies:
         pixels = np.array([[prepare(picture, bundle.manifest.preprocessing) for picture in study]])
         turns = {name: partial(team.draft, name, pixels) for name in PEERS}
-        for name, work in (turns | {OURS: partial(reporter.pipeline.engine.draft, [StudyPictures(study)])}).items():
+        for name, work in (turns | {OURS: partial(reporter.pipeline.drafter.draft, [StudyPictures(study)])}).items():
             times[name].append(timed(work))
     return {name: seconds[WARM_UP:] for name, seconds in times.items()}
 

@@ -53,14 +53,14 @@ def probe(folder: Path) -> Probed:
     bundle, studies = Bundle.open(job.model), job.studies
     engine = TimedEngine(bundle, job.backend, job.batch_size, job.drawn)
     backend, size = engine.inference.backend, min(engine.batch_size, len(studies))
-    pipeline = Pipeline(engine, Model(bundle.name, bundle.hash), bundle.manifest.preprocessing.picture_side, workers)
+    pipeline = Pipeline(engine, Model(bundle.name, bundle.hash), bundle.manifest.preprocessing, workers, previews=True)
 
     def call(start: int) -> float:
         begun = time.perf_counter()
         list(pipeline.run(studies[start : start + size], size))
         return time.perf_counter() - begun
 
-    with open_folder(folder / OUT) as out:
+    with open_folder(folder / OUT, DEFAULT_FORMATS) as out:
         out.add(*pipeline.run(studies[:1]))
         found = Probed(None, backend.device, backend.precision, size)
         if len(studies) == 1:
@@ -71,7 +71,8 @@ def probe(folder: Path) -> Probed:
         begun = time.perf_counter()
         for results in pipeline.run(studies, size):
             out.add(results)
-        out.finish([], DEFAULT_FORMATS)
+        out.commit()
+        out.write_summaries([])
         rate = len(studies) / (time.perf_counter() - begun)
         reported = sum(record.status == "reported" for record in out.records.values())
     return replace(found, calls=calls, stages=stages, studies_a_second=rate, reported=reported)

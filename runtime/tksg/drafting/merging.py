@@ -14,13 +14,16 @@ IN_PARTS = (
 WORRY: dict[State, int] = {"absent": 0, "not assessed": 1, "indeterminate": 2, "possible": 3, "present": 4}
 TRIAGES: tuple[Triage | None, ...] = (None, "likely normal", "review", "abnormal")
 HEART = "Cardiomegaly"  # the finding that the measurements go with
+_PLACE = ("side", "zone")
+_IDENTITY = ("study_uid", "patient_id", "patient_issuer", "accession", "study_datetime", "sex", "age", "indication")
 
 
-def merged(earlier: Record, new: Record) -> Record:
+def merged(earlier: Record, new: Record, writer: Writer | None = None) -> Record:
     """The more worrying state of each finding, and the more worrying triage, in text that is written anew.
 
     It is never `likely normal`, since that needs every film in one reading. A part that was refused or failed takes
-    nothing away from the other. The study id and the fingerprint are those of `new`.
+    nothing away from the other. The study id and the fingerprint are those of `new`. `writer` is the drafter's, which
+    has the bundle's findings and the site's style.
     """
     lead, other = sorted((new, earlier), key=_gravity, reverse=True)
     record = replace(
@@ -41,10 +44,7 @@ def merged(earlier: Record, new: Record) -> Record:
         flags.append(f"A part of the study was not read. {other.reason}")
     triage: Triage = "abnormal" if lead.triage == "abnormal" else "review"
     flags = [flag for flag in dict.fromkeys(flags) if not flag.startswith("The draft rests on")]
-    return _rewritten(replace(record, triage=triage, flags=flags))
-
-
-_IDENTITY = ("study_uid", "patient_id", "patient_issuer", "accession", "study_datetime", "sex", "age", "indication")
+    return _rewritten(replace(record, triage=triage, flags=flags), writer)
 
 
 def _gravity(record: Record) -> tuple[int, float, int, bool]:
@@ -95,10 +95,7 @@ def _worse(name: str, lead: Finding | None, other: Finding | None) -> Finding:
     return worse
 
 
-_PLACE = ("side", "zone")
-
-
-def _rewritten(record: Record, writer: Writer | None = None) -> Record:
+def _rewritten(record: Record, writer: Writer | None) -> Record:
     written = (writer or Writer(TABLE, Labeler())).write(Facts.of(record))
     return replace(
         record, draft=written.draft, report=written.report, impression=written.impression, chain=written.chain

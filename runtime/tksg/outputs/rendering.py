@@ -7,30 +7,35 @@ from functools import cache, partial
 
 from tksg.errors import TksgError
 from tksg.inputs.sources import Source
-from tksg.outputs.layout import Kind
+from tksg.outputs.layout import DOCUMENTS, DocumentKind
 from tksg.records import Record, Unwritten
 from tksg.workers import WorkerLostError, Workers
 
-Rendered = dict[Kind, bytes | Unwritten]
+Rendered = dict[DocumentKind, bytes | Unwritten]
 
 
 def start_rendering(
-    workers: Workers, record: Record, sources: Sequence[Source], kinds: Sequence[Kind], replaces: Sequence[str] = ()
+    workers: Workers,
+    record: Record,
+    sources: Sequence[Source],
+    kinds: Sequence[DocumentKind],
+    replaces: Sequence[str] = (),
 ) -> Callable[[], Rendered]:
     """Call the result to wait for the documents."""
     return partial(_wait, workers.submit(render, record, sources, kinds, replaces), record, kinds)
 
 
-def _wait(future: Future[Rendered], record: Record, kinds: Sequence[Kind]) -> Rendered:
+def _wait(future: Future[Rendered], record: Record, kinds: Sequence[DocumentKind]) -> Rendered:
     try:
         return future.result()
     except WorkerLostError as error:
         return {kind: Unwritten(record.study, kind, f"The reader {error} on the study's headers.") for kind in kinds}
 
 
-def render(record: Record, sources: Sequence[Source], kinds: Sequence[Kind], replaces: Sequence[str]) -> Rendered:
+def render(
+    record: Record, sources: Sequence[Source], kinds: Sequence[DocumentKind], replaces: Sequence[str]
+) -> Rendered:
     from tksg.inputs.identity import read_identity
-    from tksg.outputs import dicom, fhir, hl7
     from tksg.outputs.document import Document
 
     @cache
@@ -38,22 +43,15 @@ def render(record: Record, sources: Sequence[Source], kinds: Sequence[Kind], rep
         return Document(record, read_identity(sources), datetime.now().astimezone(), replaces)
 
     @cache
-    def pdf() -> bytes:
-        from tksg.outputs.pdf import pages
+    def content(kind: DocumentKind) -> bytes:
+        output = DOCUMENTS[kind]
+        written: bytes = output.write(document(), *([content(output.wraps)] if output.wraps else []))
+        return written
 
-        return pages(document())
-
-    writers: dict[Kind, Callable[[], bytes]] = {
-        "sr": lambda: dicom.structured_report(document()),
-        "pdf": pdf,
-        "pdf-dicom": lambda: dicom.encapsulated_pdf(document(), pdf()),
-        "hl7": lambda: hl7.message(document()),
-        "fhir": lambda: fhir.diagnostic_report(document()),
-    }
     rendered: Rendered = {}
     for kind in kinds:
         try:
-            rendered[kind] = writers[kind]()
+            rendered[kind] = content(kind)
         except TksgError as error:
             rendered[kind] = Unwritten(record.study, kind, str(error))
     return rendered

@@ -67,7 +67,7 @@ def _present(record: Record) -> list[str]:
 def _details(record: Record, films: object) -> dict[str, object]:
     """What the page builds only when a study is shown."""
     return {
-        "films": films,
+        "films": [],
         "findings": [
             (name, round(finding.probability, 2), finding.present)
             for name, finding in record.findings.items()

@@ -45,7 +45,7 @@ def run(workers, folder, out):
     def report(paths=folder, model=None, **options):
         reporter = stand_in.make_reporter(workers, model)
         reports = reporter.report(paths, **{"out": out} | options)
-        reports.drafted = reporter.pipeline.engine.cases
+        reports.drafted = reporter.pipeline.drafter.studies
         return reports
 
     return report
@@ -77,12 +77,13 @@ def test_the_table_and_the_texts_say_what_the_records_say(run, folder, out):
     with (out / "reports.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     texts = [path.read_text() for path in sorted((out / "text").iterdir())]
+    assert len(list((out / "text").glob("A1_1.2.3-*.txt"))) == 1
     for record, row, text in zip(reports, rows, texts, strict=True):
         assert (row["study"], row["status"], row["report"]) == (record.study, record.status, record.report or "")
         assert row["notice"] == text.splitlines()[0] == NOTICE
         assert (f"FINDINGS: {record.report}" if record.report else f"NOT READ (failed): {record.reason}") in text
     assert float(rows[0]["Edema"]) == pytest.approx(reports[0].findings["Edema"].probability, abs=1e-4)
-    assert (rows[0]["patient_id"], rows[0]["Fracture"]) == ("007", "")
+    assert (rows[0]["patient_id"], rows[0]["views"], "Fracture" in rows[0]) == ("007", "frontal", False)
 
 
 def test_outputs_are_for_their_owner_only_and_hold_no_name(run, out):
@@ -123,8 +124,9 @@ def test_a_study_is_redone_when_a_piece_arrives_or_an_image_changes(run, folder,
     stamp = (folder / "a.png").stat()
     os.utime(write_png(folder / "a.png", 5), ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     second = run(formats=[])
-    assert (second.drafted, len(second[0].images), len(lines(out / "reports.jsonl"))) == (2, 2, 3)
+    assert (second.drafted, len(second[0].images), len(lines(out / "reports.jsonl"))) == (2, 2, 4)
     assert [new.findings == old.findings for new, old in zip(second, first, strict=True)] == [False, False, True]
+    assert (second.replaced, second.kept) == (first[:1], 1)  # another picture under an old name is another study
     assert "lateral" in (out / "reports.csv").read_text()  # an earlier run's format is not left stale
 
 
@@ -137,7 +139,7 @@ def test_every_study_is_redone_when_the_model_or_an_option_changes(change, run, 
 
 def test_regrouping_replaces_the_records_and_texts_of_the_same_files(run, out):
     run(formats=["txt"])
-    run(group="folder")
+    run(group="folder", replace=True)
     assert [record["study"] for record in lines(out / "reports.jsonl")] == ["1.2.3", "in"]
     assert len(list((out / "text").iterdir())) == 2
 
@@ -146,14 +148,12 @@ def test_a_run_on_other_files_loses_nothing(run, out, tmp_path):
     run()
     assert run(write_png(tmp_path / "more/c.png").parent).kept == 3
     assert (len(lines(out / "reports.jsonl")), len(lines(out / "skipped.jsonl"))) == (4, 1)
-    with pytest.raises(TksgError, match=r"already holds another study named a\.png"):
-        run(write_png(tmp_path / "more/a.png"))
-    assert len(lines(out / "reports.jsonl")) == 4
 
 
-def test_a_moved_folder_replaces_its_records(run, folder, out, tmp_path):
-    run()
-    assert run(folder.rename(tmp_path / "moved")).kept == 0
+def test_a_moved_folder_keeps_its_drafts_under_the_new_paths(run, folder, out, tmp_path):
+    first, second = run(), run(folder.rename(tmp_path / "moved"))
+    assert ([record.revision for record in second], second.kept) == ([record.revision for record in first], 0)
+    assert not (out / "history").exists()
     assert str(folder) + "/" not in (out / "reports.jsonl").read_text() + (out / "skipped.jsonl").read_text()
 
 
@@ -182,7 +182,7 @@ def test_a_users_own_file_is_never_overwritten(run, out):
     out.mkdir()
     (out / "reports.csv").write_text("id,report\n")
     with pytest.raises(TksgError, match="would be lost"):
-        run()
+        run(formats=["csv"])
     assert [path.name for path in out.iterdir()] == ["reports.csv"]
 
 
