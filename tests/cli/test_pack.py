@@ -13,7 +13,8 @@ from packaging.requirements import Requirement
 from commands import tksg
 from servers import isolated, program
 from tksg.errors import TksgError
-from tksg.offline.installer import this_python
+from tksg.offline import installer
+from tksg.offline.installer import this_platform, this_python
 from tksg.offline.targets import Target
 from tksg.offline.wheels import closure
 
@@ -53,11 +54,47 @@ def test_it_installs_and_reports_with_no_network_no_compiler_and_no_root(archive
     assert "No broken requirements" in run(folder / "my tksg/bin/python", "-m", "pip", "check")
     run(folder / "my tksg/bin/python", "-c", "import tksg.service.running")
 
+    assert all((folder / "my tksg" / name).exists() for name in ("docs/service.md", "deploy/tksg.service", "README.md"))
+
     (library,) = (folder / "my tksg").rglob("hnswlib*.so")
     assert "ymm" not in subprocess.run([program("objdump"), "-d", library], capture_output=True, text=True).stdout
     licences = (folder / "my tksg/LICENCES.txt").read_text()
     assert all(name in licences for name in ("hnswlib", "numpy", "CC BY-NC-ND"))
     assert not any(name in licences.lower() for name in ("torch", "tensorrt"))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root installs for another user")
+def test_an_upgrade_keeps_the_path_and_the_bundle_and_a_failed_one_changes_nothing(tmp_path, monkeypatch):
+    target, previous = tmp_path / "tksg", tmp_path / "tksg.previous"
+
+    def installer_run(doctor, *options, bundle=False):
+        def install(archive, folder):
+            (folder / "bin").mkdir()
+            for name in "pyvenv.cfg", "LICENCES.txt", "bin/tksg":
+                (folder / name).write_text(f"#!/bin/sh\nexit {doctor} # {options}\n")
+            (folder / "bin/tksg").chmod(0o755)
+            if bundle:
+                (folder / "bundle").mkdir()
+                (folder / "bundle/weights").touch(0o600)
+
+        with zipfile.ZipFile(tmp_path / "a.zip", "w") as made:
+            made.writestr("pack.json", json.dumps({"python": this_python(), "platform": this_platform(), "glibc": ""}))
+        monkeypatch.setattr(installer, "install", install)
+        monkeypatch.setattr(sys, "argv", [str(tmp_path / "a.zip"), str(target), "--service-user=nobody", *options])
+        with pytest.raises(SystemExit) as ended:
+            installer.main()
+        return ended.value.code
+
+    assert installer_run(0, bundle=True) == 0
+    first = (target / "bin/tksg").read_text()
+    assert "add --upgrade" in installer_run(0)
+    assert "Nothing was changed" in installer_run(1, "--upgrade")
+    assert ((target / "bin/tksg").read_text(), previous.exists()) == (first, False)
+    assert installer_run(0, "--upgrade") == 0
+    assert (previous / "bin/tksg").read_text() == first != (target / "bin/tksg").read_text()
+    bundle, weights = (target / "bundle").stat(), (target / "bundle/weights").stat()
+    assert (bundle.st_gid, bundle.st_mode & 0o777, weights.st_mode & 0o777) == (NOBODY, 0o750, 0o644)
+    assert "Remove it first" in installer_run(0, "--upgrade")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +116,7 @@ def test_a_damaged_archive_or_one_for_another_machine_installs_nothing(name, cha
 
 def test_another_platform_without_its_hnswlib_fails_at_once_and_says_what_to_do(tmp_path):
     with pytest.raises(TksgError, match=r"HNSWLIB_NO_NATIVE=1.*--wheels"):
-        tksg("pack", "--out", tmp_path, "--platform", "windows-x86_64")
+        tksg("pack", "--out", tmp_path, "--platform", "macos-arm64")
     assert not list(tmp_path.iterdir())
 
 

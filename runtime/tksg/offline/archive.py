@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sysconfig
 import zipfile
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -39,6 +40,15 @@ def licences(wheels: Sequence[Path], bundles: Sequence[Bundle]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def manual() -> dict[str, Path]:
+    """The README, the docs and the deploy files: from the source folder, or from where an install has put them."""
+    for root in Path(__file__).parents[3], Path(sysconfig.get_path("data"), "share", "tksg"):
+        if (root / "deploy" / "tksg.service").exists():
+            files = root / "README.md", *(root / "docs").rglob("*"), *(root / "deploy").rglob("*")
+            return {file.relative_to(root).as_posix(): file for file in sorted(files) if file.is_file()}
+    raise TksgError("This tksg was installed without its manual. Install it again from the source folder.")
+
+
 def pack(out: Path, target: Target, extras: Sequence[str], model: Path | None, given: Path | None) -> Path:
     """Writes the archive into the folder `out`, whole or not at all. The starter is inside tksg's own wheel."""
     bundles = [Bundle.open(), *([Bundle.open(model)] if model else [])]
@@ -48,6 +58,7 @@ def pack(out: Path, target: Target, extras: Sequence[str], model: Path | None, g
     path = out / f"tksg-{version('tksg')}-{target.platform}-python{target.python}{'-cuda13-driver580' * cuda}.zip"
     if path.exists():
         raise TksgError(f"{path} exists already. Choose another --out, or remove it.")
+    documents = manual()
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".packing-") as scratch:
         wheels = gather(target, extras, given, Path(scratch).resolve())
@@ -58,10 +69,11 @@ def pack(out: Path, target: Target, extras: Sequence[str], model: Path | None, g
         texts = {
             "__main__.py": Path(installer.__file__).read_text("utf-8"),
             "pack.json": json.dumps(about, indent=1),
-            "README.txt": f"{NOTICE}\n\nTo install, with no need to unpack: python {path.name} FOLDER\n\n{facts}",
+            "README.txt": f"{NOTICE}\n\nTo install, with no need to unpack: python {path.name} FOLDER\n"
+            f"The manual begins at README.md, and docs/offline.md says how to upgrade.\n\n{facts}",
             "LICENCES.txt": licences(wheels, bundles),
         }
-        files = {f"wheels/{wheel.name}": wheel for wheel in wheels}
+        files = {f"wheels/{wheel.name}": wheel for wheel in wheels} | documents
         files |= {f"bundle/{name}": b.folder / name for b in bundles[1:] for name in (MANIFEST, *b.manifest.files)}
         sums = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
         sums |= {name: file_hash(file) for name, file in files.items()}

@@ -1,4 +1,4 @@
-"""Installs tksg from the archive that holds this file: python ARCHIVE [FOLDER]
+"""Installs tksg from the archive that holds this file: python ARCHIVE [FOLDER] [--upgrade]
 
 It needs no network, compiler or root, and only the standard library. Its syntax is that of old Pythons too, so that
 they can say which version is needed.
@@ -6,13 +6,13 @@ they can say which version is needed.
 
 import argparse
 import hashlib
+import io
 import json
 import os
 import platform
 import shutil
 import subprocess
 import sys
-import tempfile
 import venv
 import zipfile
 import zlib
@@ -20,6 +20,9 @@ from pathlib import Path
 
 SYSTEMS = {"darwin": "macos"}
 MACHINES = {"amd64": "x86_64", "aarch64": "arm64"}
+BESIDE = ("README.txt", "README.md", "LICENCES.txt", "docs", "deploy", "bundle")  # what is kept beside the program
+# On Windows, pip will not install pip when it is called by its own name.
+PIP = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_module('pip', run_name='__main__')"
 
 
 def this_platform() -> str:
@@ -51,49 +54,101 @@ def unpack(archive: zipfile.ZipFile, folder: Path) -> None:
             raise zipfile.BadZipFile(f"{name} does not match its checksum")
 
 
-def install(archive: zipfile.ZipFile, target: Path) -> "list[str]":
-    """Returns the command, with the options that name the bundle."""
-    with tempfile.TemporaryDirectory(dir=target) as scratch:
-        unpack(archive, Path(scratch))
-        venv.create(target, symlinks=os.name != "nt")  # without ensurepip, which Debian leaves out
-        programs = target / ("Scripts" if os.name == "nt" else "bin")
-        wheels = sorted(Path(scratch, "wheels").iterdir())
-        pip = next(wheel for wheel in wheels if wheel.name.startswith("pip-")) / "pip"
-        command = [str(programs / "python"), "-I", str(pip), "--isolated", "install", "-q", "--no-index", "--no-deps"]
-        clean = dict(os.environ, PIP_CONFIG_FILE=os.devnull)
-        command += ["--no-cache-dir", "--disable-pip-version-check", *map(str, wheels)]
-        subprocess.run(command, check=True, env=clean)
-        for name in "README.txt", "LICENCES.txt", "bundle":
-            if Path(scratch, name).exists():
-                Path(scratch, name).rename(target / name)
-    if not (target / "bundle").exists():
-        return [str(programs / "tksg")]
-    (target / "bundle").chmod(0o700)
-    return [str(programs / "tksg"), "--model", str(target / "bundle")]
+def program(target: Path, name: str) -> str:
+    return str(target / ("Scripts" if os.name == "nt" else "bin") / name)
+
+
+def install(archive: zipfile.ZipFile, target: Path) -> None:
+    scratch = target / ".unpacked"  # not one of tempfile's: on Windows, what is moved out of those stays private
+    scratch.mkdir(0o777 if os.name == "nt" else 0o700)
+    unpack(archive, scratch)
+    venv.create(target, symlinks=os.name != "nt")  # without ensurepip, which Debian leaves out
+    wheels = sorted((scratch / "wheels").iterdir())
+    pip = next(wheel for wheel in wheels if wheel.name.startswith("pip-"))
+    command = [program(target, "python"), "-I", "-c", PIP, str(pip), "--isolated", "install", "-q", "--no-index"]
+    command += ["--no-deps", "--no-cache-dir", "--disable-pip-version-check", "--no-warn-script-location"]
+    subprocess.run([*command, *map(str, wheels)], check=True, env=dict(os.environ, PIP_CONFIG_FILE=os.devnull))
+    for name in BESIDE:
+        if (scratch / name).exists():
+            (scratch / name).rename(target / name)
+    shutil.rmtree(scratch)
+
+
+def protect(bundle: Path, user: str) -> None:
+    """A site's bundle counts as patient data. Where root installs it, the service's user may read it, and no more."""
+    if sys.platform == "win32":  # it has its folder's permissions
+        return
+    import pwd
+
+    bundle.chmod(0o700)
+    for file in bundle.iterdir():
+        file.chmod(0o644)
+    if os.geteuid() == 0:
+        try:
+            group = pwd.getpwnam(user).pw_gid
+        except KeyError:
+            print(f"There is no user {user} yet. For the service: chgrp {user} {bundle} && chmod 750 {bundle}")
+            return
+        os.chown(bundle, 0, group)
+        bundle.chmod(0o750)
+
+
+def check_target(target: Path, previous: "Path | None") -> None:
+    ours = (target / "pyvenv.cfg").exists() and (target / "LICENCES.txt").exists()
+    if not previous and target.exists():
+        sys.exit(f"{target} exists already. " + ("To replace it, add --upgrade." if ours else "Name a new folder."))
+    if previous and not ours:
+        sys.exit(f"{target} holds no tksg that an archive installed, so there is nothing to upgrade.")
+    if previous and previous.exists():
+        sys.exit(f"{previous} is left from the last upgrade. Remove it first.")
+
+
+def set_up(archive: zipfile.ZipFile, target: Path, previous: "Path | None", user: str) -> int:
+    """An environment cannot be moved, so an upgrade moves the old one away, and back if anything fails."""
+    if previous:
+        target.rename(previous)
+    try:
+        target.mkdir(parents=True)
+        install(archive, target)
+        bundle = target / "bundle"
+        if previous and (previous / "bundle").exists() and not bundle.exists():
+            shutil.copytree(previous / "bundle", bundle)
+        options = ["--model", str(bundle)] if bundle.exists() else []
+        if options:
+            protect(bundle, user)
+        print("Installed. Use it so:", program(target, "tksg"), "report FOLDER --out DRAFTS", *options, flush=True)
+        return subprocess.run([program(target, "tksg"), "doctor", *options], check=bool(previous)).returncode
+    except BaseException:
+        shutil.rmtree(target, ignore_errors=True)
+        if previous:
+            previous.rename(target)
+        raise
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Install tksg into a new folder, and test it.")
+    parser = argparse.ArgumentParser(description="Install tksg into a folder, and test it.")
     parser.add_argument("folder", nargs="?", type=Path, default=Path("tksg"), help="default: tksg")
-    target = parser.parse_args().folder.resolve()
-    if target.exists():
-        sys.exit(f"{target} exists already. Name a new folder; to upgrade, install beside the old one.")
+    parser.add_argument("--upgrade", action="store_true", help="replace the tksg in it, which moves to FOLDER.previous")
+    parser.add_argument("--service-user", default="tksg", help="who may read a bundle that root installs (tksg)")
+    arguments = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    target = arguments.folder.resolve()
+    previous = target.with_name(f"{target.name}.previous") if arguments.upgrade else None
+    check_target(target, previous)
+    os.umask(0o022)  # the service's user must be able to run the program
     try:
         with zipfile.ZipFile(sys.argv[0]) as archive:
             check_machine(json.loads(archive.read("pack.json")))
             print(f"Installing into {target}", flush=True)
-            target.mkdir(parents=True)
-            try:
-                program, *options = install(archive, target)
-            except BaseException:
-                shutil.rmtree(target)
-                raise
+            status = set_up(archive, target, previous, arguments.service_user)
     except (zipfile.BadZipFile, zlib.error, KeyError) as error:
         sys.exit(f"The archive is damaged: {error}. Copy it again.")
     except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"Nothing was installed: {getattr(error, 'strerror', 'pip failed, as it says above')}.")
-    print("Installed. Use it so:", program, "report FOLDER --out DRAFTS", *options, "\n", flush=True)
-    sys.exit(subprocess.run([program, "doctor", *options], check=False).returncode)
+        sys.exit(f"Nothing was changed: {getattr(error, 'strerror', 'a step failed, as it says above')}.")
+    if previous:
+        print(f"Restart the service. The old version is in {previous}; remove that once the new one runs.")
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -50,30 +50,30 @@ def own_wheel(folder: Path) -> Path:
     return path
 
 
-def _run(module: str, *arguments: str | Path, cure: str) -> None:
+def _run(module: str, *arguments: str | Path, advice: str) -> None:
     programs = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])  # patchelf is among them
     environment = os.environ | {"HNSWLIB_NO_NATIVE": "1", "PATH": programs}
     command = [sys.executable, "-m", module, *arguments]
     ended = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
     if ended.returncode:
-        raise TksgError("\n".join([*ended.stderr.strip().splitlines()[-3:], f"No archive was written. {cure}"]))
+        raise TksgError("\n".join([*ended.stderr.strip().splitlines()[-3:], f"No archive was written. {advice}"]))
 
 
 def _download(
-    wanted: Iterable[str], target: Target, folder: Path, local: Sequence[Path], *more: str, cure: str
+    wanted: Iterable[str], target: Target, folder: Path, local: Sequence[Path], *more: str, advice: str
 ) -> None:
     options = [f"--platform={tag}" for tag in target.tags] + [f"--find-links={path}" for path in local]
     options += [f"--python-version={target.python}", "--implementation=cp", "--only-binary=:all:", f"--dest={folder}"]
-    _run("pip", "download", *options, *more, *wanted, cure=cure)
+    _run("pip", "download", *options, *more, *wanted, advice=advice)
 
 
 def build(requirement: str, folder: Path, scratch: Path) -> None:
     """For any processor of this platform. On Linux it takes the libraries that it links along."""
     arguments = "wheel", "--no-deps", "--no-cache-dir", "--no-binary=hnswlib", f"--wheel-dir={scratch}", requirement
-    _run("pip", *arguments, cure="Building hnswlib needs a C++ compiler, and the package index, on this machine.")
+    _run("pip", *arguments, advice="Building needs the package index on this machine, and for hnswlib a C++ compiler.")
     for wheel in scratch.glob("*.whl"):
         if "-linux_" in wheel.name:
-            _run("auditwheel", "repair", f"--wheel-dir={folder}", wheel, cure="Install the 'pack' extra.")
+            _run("auditwheel", "repair", f"--wheel-dir={folder}", wheel, advice="Install the 'pack' extra.")
         else:
             shutil.copy(wheel, folder)
         wheel.unlink()
@@ -109,13 +109,15 @@ def gather(target: Target, extras: Sequence[str], given: Path | None, scratch: P
     wanted = closure(map(Requirement, roots), [own], target)[1]
     for need in wanted:
         if need.startswith("hnswlib") and not target.is_here:
-            _download([need], target, built, local, "--no-deps", "--no-index", cure=HNSWLIB.format(target))
+            _download([need], target, built, local, "--no-deps", "--no-index", advice=HNSWLIB.format(target))
         elif need.startswith(("hnswlib", "font-roboto")) and not (given and any(given.glob(f"{need[:4]}*.whl"))):
             build(need, built, scratch)  # the second is pure Python, and published as source only
 
-    cure = f"Not every package has a wheel for {target.platform} with Python {target.python}. Choose another --python, "
+    advice = (
+        f"Not every package has a wheel for {target.platform} with Python {target.python}. Choose another --python, "
+    )
     for attempt in range(5):
-        _download(wanted, target, folder := scratch / str(attempt), local, cure=f"{cure}or give it with --wheels.")
+        _download(wanted, target, folder := scratch / str(attempt), local, advice=f"{advice}or give it with --wheels.")
         found, missing = closure(map(Requirement, roots), [own, *folder.iterdir()], target)
         if not missing:
             return sorted(found)
