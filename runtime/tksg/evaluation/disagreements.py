@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from tksg.evaluation.pairs import COUNTED, NAMED, UNDRAFTED, Pair, side_of
 from tksg.findings import NO_FINDING, TABLE
-from tksg.language.labeler import strongest
+from tksg.language.labeler import deciding
 
 Kind = Literal["cleared but abnormal", "ruled out but present", "left open but present", "wrong side", "wrong call"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -35,9 +35,8 @@ class Disagreement:
     @property
     def sentence(self) -> str:
         """The sentence of the signed report from which the labeler took its reading."""
-        sentences = self.pair.signed.sentences
-        state = strongest(sentences).get(self.finding)
-        return next((s.text for s in sentences if state and strongest([s]).get(self.finding) == state), "")
+        sentence = deciding(self.pair.signed.sentences, self.finding)
+        return sentence.text if sentence else ""
 
     @property
     def rank(self) -> tuple[int, float, bool, str]:

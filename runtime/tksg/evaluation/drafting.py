@@ -86,7 +86,7 @@ def _prediction(study: Example, draft: Draft, text: Text) -> Prediction:
         status=draft.status,
         reason=draft.reason,
         report=draft.report,
-        draft=draft.draft if checked else None,
+        impression=draft.impression if checked else None,
         findings=findings,
         triage=draft.triage,
     )

@@ -26,7 +26,7 @@ from tksg.evaluation.counts import agreement
 from tksg.evaluation.intervals import area, f1, numbered, share
 from tksg.evaluation.medihall import Judgement, judge, medihall_scores
 from tksg.evaluation.meteor import Meteor
-from tksg.evaluation.pairs import COUNTED, STATES, Pair, Pairs, Signed, outcome_of, side_of
+from tksg.evaluation.pairs import COUNTED, STATES, Pair, Pairs, Signed, outcome_of, side_of, text_of
 from tksg.evaluation.predictions import Prediction, System, check_same_studies, claims
 from tksg.evaluation.protocols import Protocol, tokenize
 from tksg.evaluation.results import PAPERS_HEADLINES, Evaluation, Rival, Scored, standings, verdict
@@ -135,7 +135,7 @@ class Evaluator:
         for study, signed, draft, found in zip(self.studies, self.signed, system.predictions, labels, strict=True):
             names = study.id, study.patient, study.accession
             findings, groups = self._findings(draft, found), {"projection": study.group}
-            pairs.append(Pair(*names, outcome_of(draft), draft.draft or draft.text, findings, signed, groups))
+            pairs.append(Pair(*names, outcome_of(draft), text_of(draft), findings, signed, groups))
         return pairs
 
     def _findings(self, draft: Prediction, labels: Labels) -> dict[str, Finding]:

@@ -17,7 +17,7 @@ from tksg.evaluation.plots import Plot, Point, operating_points, plot
 from tksg.records import NOTICE
 
 Thumbnail = Callable[[Pair], bytes | None]  # a JPEG of the study's frontal film
-MOST_SHOWN = dict(zip(KINDS, (40, 40, 15, 5, 10), strict=True))  # studies of each kind
+MOST_SHOWN = dict(zip(KINDS, (30, 30, 10, 5, 5), strict=True))  # studies of each kind
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ def outcome_of(draft: Record | Prediction) -> str:
     return (draft.triage or "drafted") if draft.status == "reported" else draft.status
 
 
+def text_of(draft: Record | Prediction) -> str:
+    return "\n".join(filter(None, (draft.report, draft.impression and f"IMPRESSION: {draft.impression}")))
+
+
 def is_disease(finding: str) -> bool:
     """As for the labeler's No Finding, anything outside the table makes a study abnormal."""
     return finding not in TABLE or TABLE[finding].disease

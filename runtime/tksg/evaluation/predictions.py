@@ -18,17 +18,18 @@ from tksg.datasets.examples import Example, plain_id
 from tksg.datasets.labels import check_ids
 from tksg.errors import TksgError, listing
 from tksg.findings import CHEXPERT, FINDINGS
+from tksg.language.labeler.forms import FIELD
 from tksg.outputs.layout import REPORTS
 from tksg.records import VERSION, Side, State, Triage
 from tksg.tables import read_table
 
-# A line that holds a region's label and nothing but fields, or a field
-_UNCLAIMED = re.compile(r"^[^.:\[\n]*:(?: *\[[^\[\]\n]*\])+ *$|\[[^\[\]\n]*\]", re.MULTILINE)
+_LABEL_ALONE = re.compile(r"[^.:]*:")
 
 
 def claims(report: str) -> str:
-    """Without the fields that are left to the reader. They are no sentences, and earn nothing in any score."""
-    return _UNCLAIMED.sub("", report).strip()
+    """Without the fields that are left to the reader, or a region's label that has nothing else. They earn nothing."""
+    lines = ((line, FIELD.sub("", line).strip()) for line in report.splitlines())
+    return "\n".join(rest for line, rest in lines if not (FIELD.search(line) and _LABEL_ALONE.fullmatch(rest))).strip()
 
 
 class Probability(BaseModel):
@@ -48,7 +49,7 @@ class Prediction(BaseModel, coerce_numbers_to_str=True):
     status: Literal["reported", "refused", "failed"] = "reported"
     reason: str | None = None
     report: str | None
-    draft: str | None = None
+    impression: str | None = None  # shown, and not scored: it repeats the findings
     findings: dict[str, Probability] | None = None
     not_assessed: list[str] = []
     triage: Triage | None = None
@@ -121,9 +122,8 @@ def _read_rows(path: Path) -> list[Prediction]:
     for row in rows:
         fields: dict[str, object] = {"study": row.get("id", row.get("study")), "report": row["report"]}
         if "notice" in row:  # the spreadsheet of `tksg report`
-            fields |= {
-                name: row[name] for name in ("status", "reason", "triage", "accession", "patient_id") if row.get(name)
-            }
+            texts = "status", "reason", "impression", "triage", "accession", "patient_id"
+            fields |= {name: row[name] for name in texts if row.get(name)}
             cells = {name: row.get(name.lower(), "").replace(",", ".") for name in FINDINGS}
             fields["findings"] = {name: {"probability": cell} for name, cell in cells.items() if cell}
             fields["not_assessed"] = [name for name, cell in cells.items() if not cell]

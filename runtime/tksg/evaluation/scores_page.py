@@ -213,7 +213,7 @@ def _page(result: Evaluation, evaluator: Evaluator, system: System) -> str:
         disagreements(pairs),
         thumbnail,
         about_disagreements="The dangerous ones come first. The labeler errs too: where it has misread the deciding "
-        "sentence, correct the table that `tksg label` writes, and give that as --truth.",
+        "sentence, correct the table that tksg label writes, and give that as --truth.",
         before=[Section("Verdicts", result.verdicts), Section("Beside the controls", controls, editing)],
         after=[
             Section("The papers' scores", [papers], [*papers_tables(result), *comparison_tables(result, EXPLAINED)]),
