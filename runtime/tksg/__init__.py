@@ -1,11 +1,16 @@
 """Draft radiology reports from chest X-rays."""
 
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from tksg.errors import TksgError
 
 if TYPE_CHECKING:
     from tksg.reporter import Reporter
+
+if sys.platform == "win32":  # msvc-runtime puts the C++ runtime that ONNX Runtime needs here
+    os.add_dll_directory(sys.prefix)
 
 __all__ = ["Reporter", "TksgError"]
 

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from platformdirs import user_cache_path
 
+from tksg.atomic_files import PRIVATE_FOLDER
 from tksg.bundle.manifest import file_hash
 
 
@@ -39,9 +41,12 @@ def compiled(label: str, key: object, build: Callable[[Path], object], folder: P
     if path := _whole(folder, stem):
         yield path
         return
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    writable = os.access(folder, os.W_OK) and folder.is_dir()
+    writable = False
+    with suppress(OSError):  # os.access ignores Windows's permissions, and mkdtemp would then retry for hours
+        folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
+        (probe := folder / f".probe-{uuid4().hex}").mkdir()
+        probe.rmdir()
+        writable = True
     with TemporaryDirectory(dir=folder if writable else None, prefix=".building-") as scratch:
         build(built := Path(scratch) / label)
         yield built.replace((folder if writable else built.parent) / f"{stem}-{file_hash(built)[:16]}")
