@@ -73,6 +73,13 @@ def dataset(samples=None, *, seed=0, bits=12, syntax=uid.ExplicitVRLittleEndian,
     return image
 
 
+def table(entries, first=0, bits=16):
+    item = Dataset()
+    item.add_new("LUTDescriptor", "US", [len(entries) % 65536, first, bits])
+    item.add_new("LUTData", "OW", np.asarray(entries).astype("<u2").tobytes())
+    return [item]
+
+
 def save(image, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save_as(path, enforce_file_format=True)

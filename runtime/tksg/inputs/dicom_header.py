@@ -62,8 +62,9 @@ def assume_charset(dataset: Dataset, charset: str) -> bool:
     if not (texts := _undeclared(dataset)):
         return False
     guess = "utf-8" if all(map(_is_utf8, texts)) else "latin-1"  # no name in Latin-1 passes for UTF-8
+    implicit, little = dataset.original_encoding
     for part in (*items(dataset, "RequestAttributesSequence"), dataset):
-        part.set_original_encoding(*dataset.original_encoding, encodings(charset or guess))
+        part.set_original_encoding(implicit, little, encodings(charset or guess))
     return not charset
 
 
@@ -119,7 +120,7 @@ def _undeclared(dataset: Dataset) -> list[bytes]:
     """The texts beyond ASCII in a file that declares no character set, or one that does not exist."""
     if dataset.original_character_set not in (default_encoding, [default_encoding], ""):
         return []
-    raw = (getattr(dataset.get_item(tag), "value", None) for tag in dataset.keys() & map(_tag, TEXTS))
+    raw = (getattr(dataset.get_item(tag), "value", None) for tag in map(_tag, TEXTS) if tag in dataset.keys())  # noqa: SIM118
     texts = [value for value in raw if isinstance(value, bytes)]
     for item in items(dataset, "RequestAttributesSequence"):
         texts += _undeclared(item)

@@ -25,7 +25,7 @@ DESCRIPTIONS = (
 # PS3.16 CID 4010, 19 and 20, in SNOMED CT and in the SNOMED RT of older devices
 CODES = {
     **dict.fromkeys(("399348003", "R-10206"), "AP"),
-    **dict.fromkeys(("272479007", "R-10214"), "PA"),
+    **dict.fromkeys(("272479007", "R-10214", "R-40888"), "PA"),
     **dict.fromkeys(("40199007", "F-10340", "102538003", "F-10450"), "supine"),
     **dict.fromkeys(("102535000", "F-10317", "102536004", "F-10319", "32185000", "F-10318"), "decubitus"),
 }

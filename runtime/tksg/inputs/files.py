@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tksg.arrays import Floats
 from tksg.bundle.preprocessing import Preprocessing
 from tksg.inputs.conventions import DEFAULTS, Conventions, Polarity
 from tksg.inputs.framing import Grey, Picture, framed
@@ -80,11 +79,6 @@ def read_film(source: Source, settings: Preprocessing, preview_side: int = 0) ->
             return picture
     except UnreadableError as error:
         return Problem("failed", str(error))
-
-
-def read_pixels(source: Source, side: int) -> Floats | Problem:
-    picture = read_film(source, Preprocessing(picture_side=side))
-    return picture if isinstance(picture, Problem) else picture.pixels
 
 
 def film(path: Path, settings: Preprocessing, polarity: Polarity = "either", preview_side: int = 0) -> Picture:

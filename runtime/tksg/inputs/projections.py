@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 
 def _words(*patterns: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![A-Z])({'|'.join(patterns)})(?![A-Z])")
+    return re.compile(rf"(?<![A-Z])(CHEST|THORAX|CXR)?({'|'.join(patterns)})(?![A-Z])")
 
 
 _AP = _words(r"A[./ -]{0,2}P", r"ANTERO?[ -]?POST[A-Z]*", r"ANTERIOR[ -]+(TO )?POSTERIOR")
 _PA = _words(r"P[./ -]{0,2}A", r"POSTERO?[ -]?ANT[A-Z]*", r"POSTERIOR[ -]+(TO )?ANTERIOR")
 _BEDSIDE = _words(
-    *("PORT(ABLE|ATIL|ATILE)?", "PCXR", "BED(SIDE)?", "MOBILE?", "SUPIN[EOA]", "RECUMBENT", "SITTING", "TROLLEY"),
-    *("SEMI[ -]?(ERECT|UPRIGHT)", "LIEGE[A-Z]*", "SITZEND", "BETT[A-Z]*", "AU LIT", "COUCHE", "AL? LETTO", "LIGGEND"),
-    *("EN CAMA", "NO LEITO"),
+    *("PORT(ABLE|ATILE?|(?![ -]*(A[ -]CATH|PLACE|CHECK)))", "PCXR", "BED(SIDE)?", "MOBILE?", "SUPIN[EOA]", "RECUMBENT"),
+    *("SITTING", "TROLLEY", "SEMI[ -]?(ERECT|UPRIGHT)", "LIEGE[A-Z]*", "SITZEND", "BETT(AUFNAHME|LUNGE|THORAX)?"),
+    *("AU LIT", "COUCHE", "AL? LETTO", "LIGGEND", "EN CAMA", "NO LEITO"),
 )
 _LATERAL = _words("LL", "RL", "LAT(ERALE?)?", "SEITLICH", "PROFIL")
 _SPECIAL = _words(

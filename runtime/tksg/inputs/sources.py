@@ -74,10 +74,6 @@ class Tags:
     derivation: int = 0  # 0 original, 1 derived, 2 secondary capture
     flags: tuple[str, ...] = ()
 
-    @property
-    def for_processing(self) -> bool:
-        return self.kind == "raw"
-
 
 @dataclass(frozen=True, slots=True)
 class Source:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
 
 from tksg.errors import TksgError
@@ -32,7 +31,7 @@ class Survey:
         workers: Workers,
         group: Group,
         manifest: Path | None,
-        excluded: Callable[[str], str | None] | Path | None = None,
+        excluded: Callable[[str], str | None] | None = None,
         conventions: Conventions = DEFAULTS,
     ) -> None:
         if not paths and not manifest:
@@ -41,8 +40,7 @@ class Survey:
             if not path.exists():
                 raise TksgError(f"{path} does not exist.")
         self._workers, self._group = workers, group
-        self._excluded = partial(_in_output, excluded.resolve()) if isinstance(excluded, Path) else excluded
-        self._conventions = conventions
+        self._excluded, self._conventions = excluded, conventions
         self._names: dict[str, str] = {}  # file -> its path below PATH
         self._skipped: dict[str, str] = {}  # file -> reason
         self._closed: list[Source] = []  # folders that may hold studies, but cannot be listed
@@ -151,14 +149,6 @@ class Survey:
                 self._discs[entry.path] = disc
                 if viewer:
                     self._viewers.add(entry.path)
-
-
-def _in_output(out: Path, path: str) -> str | None:
-    from tksg.outputs.layout import OWN_NAMES
-
-    if not Path(path).is_relative_to(out):
-        return None
-    return "" if Path(path).relative_to(out).parts[0] in OWN_NAMES else None
 
 
 def _is_viewer(below: str, names: Collection[str]) -> bool:

@@ -66,7 +66,7 @@ def _xlsx(content: bytes) -> Iterator[Iterator[list[str]]]:
 
     for sheet in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
         if sheet.sheet_state == "visible":
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # exporters often declare a wrong size
+            sheet.reset_dimensions()  # exporters often declare a wrong size
             yield ([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
 
 

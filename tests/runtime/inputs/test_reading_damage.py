@@ -9,12 +9,14 @@ from PIL import Image
 from pydicom import uid
 
 from films import dataset, film, stored, write_dicom, write_png
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.errors import TksgError
 from tksg.inputs import dicom_header
-from tksg.inputs.files import read_pixels, read_source
+from tksg.inputs.files import read_film, read_source
 from tksg.inputs.pictures import read_picture
 from tksg.inputs.sources import MAX_BYTES, Problem
 
+SMALL = Preprocessing(picture_side=64)
 FILM = film() + np.random.default_rng(0).normal(0, 0.005, film().shape)
 EIGHT, TWELVE = stored(FILM, 8), stored(FILM, 12)
 FRAMES = {
@@ -57,7 +59,7 @@ def outcome(path, content=None):
     if content is not None:
         path.write_bytes(content)
     source = read_source(str(path))
-    result = source.problem or read_pixels(source, 64)
+    result = source.problem or read_film(source, SMALL)
     return result if isinstance(result, Problem) else None
 
 
@@ -112,7 +114,7 @@ def test_random_damage_gives_a_picture_or_a_reason_without_the_patients_name(tmp
 def test_a_file_that_changes_after_its_header_was_read_fails(tmp_path):
     source = read_source(str(write_dicom(tmp_path / "f")))
     write_dicom(tmp_path / "f", PatientID="another patient")
-    assert "changed" in read_pixels(source, 64).reason
+    assert "changed" in read_film(source, SMALL).reason
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pydicom import Dataset, uid
+from pydicom import uid
 from pydicom.pixels import apply_modality_lut, apply_windowing
 
-from films import dataset, film, save, squashed, stored, write_dicom
+from films import dataset, film, save, squashed, stored, table, write_dicom
 from tksg.inputs.pictures import read_picture
 
 PYDICOM_DATA = Path(data_store.__file__).parent / "data"
@@ -36,13 +36,6 @@ def by_dcmtk(path, folder):
             with Image.open(folder / "o.pgm") as image:
                 return np.asarray(image) / 255
     return None
-
-
-def table(entries, first=0, bits=16):
-    item = Dataset()
-    item.add_new("LUTDescriptor", "US", [len(entries) % 65536, first, bits])
-    item.add_new("LUTData", "OW", np.asarray(entries).astype("<u2").tobytes())
-    return [item]
 
 
 @needs_dcmtk
