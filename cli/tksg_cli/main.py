@@ -13,6 +13,7 @@ from tksg_cli.chain import chain, lora
 from tksg_cli.compile import compile_engines
 from tksg_cli.doctor import doctor
 from tksg_cli.evaluate import evaluate
+from tksg_cli.importing import import_studies
 from tksg_cli.index import index
 from tksg_cli.label import label
 from tksg_cli.pack import pack
@@ -31,6 +32,7 @@ app = typer.Typer(
 app.command()(report)
 app.command()(demo)
 app.command()(serve)
+app.command("import")(import_studies)
 app.command()(label)
 app.command()(chain)
 app.command()(evaluate)

@@ -1,15 +1,18 @@
 """Data sets: studies with their images, reports and splits."""
 
 import hashlib
+import logging
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 
 from tksg.datasets.examples import Example, plain_id
 from tksg.datasets.public import recognise
-from tksg.errors import TksgError
+from tksg.errors import TksgError, listing, printable
 from tksg.findings import FINDINGS
-from tksg.inputs.files import read_source
+from tksg.inputs.grouping import Study, study_of
 from tksg.inputs.manifests import Entry, read_manifest
 from tksg.tables import columns
 
@@ -33,7 +36,7 @@ def read_dataset(
     `by_rank` deals them as for a training run of version 1.
     """
     known = recognise(path)
-    examples = known.read(known.path) if known else _manifest(path, need_films)
+    examples = known.read(known.path) if known else list(starmap(_example, listed_studies(path, need_films)))
     if not examples:
         raise TksgError(f"{path} holds no study.")
     if repeated := [study for study, count in Counter(e.id for e in examples).items() if count > 1]:
@@ -76,22 +79,36 @@ def own_labels(path: Path) -> Path | None:
     return path if columns(path) & set(map(str.lower, FINDINGS)) else None
 
 
-def _manifest(path: Path, need_films: bool) -> list[Example]:
+def listed_studies(path: Path, need_films: bool = True) -> list[tuple[Entry, Study]]:
+    """A manifest's rows, with what the tags of their images say. It warns where the two disagree."""
     entries = read_manifest(path)
     if need_films and (missing := [image for entry in entries for image in entry.images if not image.is_file()]):
         raise TksgError(
             f"{path}: {len(missing)} of its images are missing, the first being {missing[0]}. "
             "Give each image's path in full, or from the manifest's folder."
         )
-    return list(map(_example, entries))
+    listed = [(entry, study_of(entry)) for entry in entries]
+    if " (as " in entries[0].columns:
+        tell_once(f"{path}: {entries[0].columns}")
+    if doubted := [(entry.study, study.doubts[0]) for entry, study in listed if study.doubts]:
+        tell_once(
+            f"{path}: check {len(doubted)} of its studies ({listing([study for study, _ in doubted])}), whose report "
+            f"may not be of these images. For {doubted[0][0]}: {doubted[0][1]}"
+        )
+    return listed
 
 
-def _example(entry: Entry) -> Example:
+@lru_cache(maxsize=8)
+def tell_once(message: str) -> None:
+    """A command may read one table several times."""
+    logging.getLogger("tksg").warning(printable(message))
+
+
+def _example(entry: Entry, study: Study) -> Example:
     """Where the table names no patient, DICOM tags may, or one patient's studies could fall into two splits."""
-    tags = read_source(str(entry.images[0])).tags
-    patient, projection = entry.patient or tags.patient_id or entry.study, entry.projection or tags.projection
-    example = Example(entry.study, entry.images, "", entry.split, patient, projection)
-    return replace(example.with_report(entry.report), accession=entry.accession or tags.accession)
+    patient = entry.patient or study.patient_id or entry.study
+    example = Example(entry.study, entry.images, "", entry.split, patient, study.projection)
+    return replace(example.with_report(entry.report), accession=entry.accession or study.accession or "")
 
 
 def _splits(path: Path, examples: list[Example], seed: int, by_rank: bool) -> dict[str, str]:

@@ -5,13 +5,11 @@ from pathlib import Path
 
 from tksg.datasets.examples import Example
 from tksg.datasets.labels import check_ids
-from tksg.datasets.loading import read_dataset, select_split
+from tksg.datasets.loading import listed_studies, read_dataset, select_split, tell_once
 from tksg.datasets.public import recognise
+from tksg.datasets.versions import whole_text
 from tksg.errors import TksgError
-from tksg.inputs.manifests import read_manifest
-from tksg.tables import columns, read_table
-
-PATIENT_COLUMNS = ("patient", "patient_id", "patient id", "patientid", "subject_id")
+from tksg.tables import columns, read_named
 
 
 @dataclass(frozen=True)
@@ -25,9 +23,12 @@ def _is_manifest(path: Path) -> bool:
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    rows = read_table(path, ["id", "report"])
-    check_ids(path, [row["id"] for row in rows])
-    return rows
+    """Each with its whole text under `report`."""
+    table = read_named(path, ["id", ("report", "findings", "impression")], ["addendum", "patient", "image"])
+    check_ids(path, [row["id"] for row in table.rows])
+    if " (as " in table.summary:
+        tell_once(f"{path}: {table.summary}")
+    return [row | {"report": whole_text(row)} for row in table.rows]
 
 
 def signed_texts(path: Path) -> dict[str, str]:
@@ -36,7 +37,7 @@ def signed_texts(path: Path) -> dict[str, str]:
         return {study.id: study.whole_report for study in read_dataset(path)}
     if not _is_manifest(path):
         return {row["id"]: row["report"] for row in _rows(path)}
-    texts = {entry.study: entry.report for entry in read_manifest(path)}
+    texts = {entry.study: entry.report for entry, _ in listed_studies(path, need_films=False)}
     if not any(texts.values()):
         raise TksgError(f"{path} holds no report. Give it a column report.")
     return texts
@@ -50,7 +51,7 @@ def read_reports(path: Path, split: str | None) -> Chosen:
     if not (recognise(path) or _is_manifest(path)):
         studies = []
         for row in _rows(path):
-            patient = next(filter(None, map(row.get, PATIENT_COLUMNS)), row["id"])
+            patient = row.get("patient") or row["id"]
             images = (Path(row["image"]),) if row.get("image") else ()
             studies.append(Example(row["id"], images, "", "train", patient).with_report(row["report"]))
         return Chosen(studies)

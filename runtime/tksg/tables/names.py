@@ -31,12 +31,23 @@ USUAL_NAMES = {
     ),
     "report": (
         *("report text", "full report", "final report", "signed report", "radiology report", "report body"),
-        *("result text", "narrative"),
+        *("result text", "narrative", "report content", "line text", "note text", "text"),
     ),
     "findings": ("finding", "findings text"),
     "impression": ("impressions", "impression text", "conclusion", "conclusions", "opinion"),
     "addendum": ("addenda", "addendum text"),
     "status": ("report status", "result status"),
+    "signed": (
+        *("signed datetime", "signed date", "date signed", "signed on", "signed at", "report datetime", "report date"),
+        *("result date", "verified date", "finalized date", "approved date"),
+    ),
+    "version": ("report version", "version number", "revision"),
+    "line": ("line number", "seq", "seq number", "sequence", "sequence number", "part"),
+    "section": ("report section",),
+    "exam": (
+        *("exam description", "exam name", "exam type", "examination", "procedure", "procedure description"),
+        *("procedure name", "study description", "description"),
+    ),
     "split": (),
 }
 

@@ -79,11 +79,10 @@ def wrapped(before: str, following: str, tags: Tagger) -> bool:
 
 def split(text: str, tags: Tagger) -> Iterator[Piece]:
     start, opens_line = 0, False
-    for match in END.finditer(text + "\n\n"):
+    for match in END.finditer(text + "\n"):
         at, end = match.span()
-        if match[0] == "\n" and at < len(text):
-            if wrapped(text[max(start, at - NEAR) : at], text[end : end + NEAR], tags):
-                continue
+        if match[0] == "\n" and wrapped(text[max(start, at - NEAR) : at], text[end : end + NEAR], tags):
+            continue
         sentence = LIST_MARK.sub("", " ".join(text[start:end].split()))
         start = end
         if any(map(str.isalpha, sentence)) and not LABEL_ALONE.fullmatch(sentence):
