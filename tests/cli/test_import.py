@@ -115,6 +115,10 @@ def test_an_export_reads_the_same_however_it_was_saved(site, encoding, mark, tmp
         ("Report\nA,PRELIMINARY REPORT: Edema.\nA,FINAL REPORT: Mass.", "Mass."),
         ("Report\nA,Edema.\nA,Addendum: Mass.", "Edema.\n\nADDENDUM: Mass."),
         ("Report\nA,No edema\\.br\\Mass", "No edema. Mass"),
+        (
+            "Status,Report\nA,Addended,The lungs are both clear. Addendum: Mass.",
+            "The lungs are both clear.\n\nADDENDUM: Mass.",
+        ),
         ("Status,Report\nA,F,Edema.\nA,F,Edema.", "Edema."),
         ("Status,Report\nA,C,IMPRESSION: Mass.\nA,F,IMPRESSION: Edema.", "Mass."),
         ("Status,Report\nA,Final,Edema.\nA,Amended,No edema.", "Edema.\n\nADDENDUM: No edema."),

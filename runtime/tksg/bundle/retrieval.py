@@ -4,15 +4,13 @@ import hashlib
 import json
 import secrets
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import hnswlib
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from tksg.arrays import Arrays, Floats, unit
+from tksg.bundle.index_file import for_building, for_searching, index_bytes
 from tksg.bundle.manifest import INDEX, STUDIES, TEXTS, Bundle, hashed_id
 from tksg.bundle.site_key import Codes, SiteKey, public_codes
 from tksg.records import Similar
@@ -72,7 +70,7 @@ def index_files(
     embeddings: Floats, ids: Sequence[str], patients: Sequence[str], salt: str, old: "ReportIndex | None" = None
 ) -> dict[str, bytes]:
     """The files of a bundle that hold its index, from each study's embedding, id and patient. `old` is added to."""
-    index = old.index if old else hnswlib.Index("ip", embeddings.shape[1])
+    index = for_building(embeddings.shape[1], old.path if old else None)
     known = index.get_items(range(index.element_count)) if old else embeddings[:0]
     vectors = np.concatenate([known, embeddings.round(6) + 0.0], dtype=np.float32)  # adding zero turns -0 into 0
     _, firsts, kinds = np.unique(vectors.view(f"V{4 * index.dim}")[:, 0], return_index=True, return_inverse=True)
@@ -94,10 +92,10 @@ def index_files(
         table = {name: np.append(getattr(old, name), values) for name, values in table.items()}
     keys = np.union1d(old.keys, key.names) if old else key.names
     order = np.argsort(table["nodes"], kind="stable")
-    with TemporaryDirectory() as folder:
-        index.save_index(str(Path(folder) / INDEX))
-        graph = (Path(folder) / INDEX).read_bytes()
-    return {INDEX: graph, STUDIES: _studies_file({name: values[order] for name, values in table.items()}, keys)}
+    return {
+        INDEX: index_bytes(index),
+        STUDIES: _studies_file({name: values[order] for name, values in table.items()}, keys),
+    }
 
 
 class ReportIndex:
@@ -111,9 +109,8 @@ class ReportIndex:
         self.keys = bundle.studies.get("keys", self.ids[:0])
         noise = hashlib.shake_128(bundle.manifest.files[STUDIES].encode()).digest(8 * len(self.ids))
         self._shown = np.frombuffer(noise, "<u8")  # a record's ids derive from no id of the study
-        self.index = hnswlib.Index("ip", bundle.manifest.model["embedding"])
-        self.index.load_index(str(bundle.path(INDEX)))
-        self.index.set_ef(max(SEARCH_EFFORT, self.count))  # it is not saved with the index
+        self.path = bundle.path(INDEX)
+        self.index = for_searching(self.path, bundle.manifest.model["embedding"], max(SEARCH_EFFORT, self.count))
 
     def retrieve(self, query: Floats, patient: str | None) -> tuple[Floats, list[Similar]]:
         """Equation 4: the mean embedding of the N_R nearest reports of other patients, and which those are."""

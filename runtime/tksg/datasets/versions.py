@@ -105,7 +105,8 @@ def signed_text(rows: Sequence[Row]) -> str:
         if not (ordered := _in_order(finals)):
             raise NotSignedError(RIVALS)
         text = ordered[-1].text
-    elif notes and HEADING.search(notes[0].text):  # the row of an addendum holds the report too
+    elif notes and (HEADING.search(notes[0].text) or "addendum" in notes[0].text[20:].lower()):
+        # The row of the addendum holds the report too.
         text = notes.pop(0).text
     else:
         unsigned = WITHDRAWN if found["withdrawn"] else NOT_FINAL if any(found.values()) else NO_TEXT
