@@ -1,7 +1,8 @@
 """The CoMT paper's own recipe: LoRA on a vision-language model, with original reports or with chains."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,19 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from tksg.atomic_files import replacing
 from tksg.bundle.manifest import file_hash
-from tksg.datasets.conversations import QUESTIONS, REPORT, Pair, pairs, prompt, read_release
+from tksg.datasets.conversations import REPORT, Pair, pairs, read_release
 from tksg.datasets.loading import Example, read_dataset, select_split
 from tksg.errors import TksgError
 from tksg.evaluation.predictions import Prediction, System, write_predictions
 from tksg.inputs.pictures import read_picture
-from tksg.language.comt.chain import segment
+from tksg.language.comt.chain import Chain, segment
 from tksg.language.labeler import Labeler
 from tksg_train.data.labelled import fingerprint
 
 RANK, LEARNING_RATE, SAVE_EVERY, LONGEST, DRAFT_BATCH = 16, 5e-4, 20, 100, 16
 ADAPTED = r"(?!.*(?:vision|visual)).*\.(?:q|k|v|o|gate|up|down)_proj"  # the language model's layers
 IGNORED = -100
+MODALITY, NOT_GIVEN = "Chest X-ray.", "None is reported."
 
 
 @dataclass(frozen=True)
@@ -103,10 +105,10 @@ class Tuner:
 
     @torch.no_grad()
     def draft(self, studies: Sequence[Example], questions: Sequence[str]) -> list[str]:
-        """The answers to the last question. Each is asked after the model's own answers to those before it."""
+        """The answers to the last question of a `script`. Each follows the model's own answers to those before it."""
         earlier: list[list[str]] = [[] for _ in studies]
         for question in questions:
-            inputs = self.inputs(studies, [prompt(answers, question) for answers in earlier])
+            inputs = self.inputs(studies, [" ".join(answers) + question for answers in earlier])
             tokens = self.model.eval().generate(**inputs, max_new_tokens=LONGEST, do_sample=False)
             texts = self.processor.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
             for answers, text in zip(earlier, texts, strict=True):
@@ -114,8 +116,23 @@ class Tuner:
         return [answers[-1] for answers in earlier]
 
 
+def chained_pairs(report: str, labeler: Labeler) -> list[Pair]:
+    """All six questions and the report. A question that only some reports taught could not be asked of every film."""
+    chain = asdict(segment(labeler.sentences(report))) | {"modality": MODALITY}
+    return pairs(Chain(**{name: answer or NOT_GIVEN for name, answer in chain.items()}), report)
+
+
+def script(conversations: Iterable[Sequence[Pair]]) -> list[str]:
+    """What to ask at each turn, after the answers so far: the words that training most often had there."""
+    turns: dict[int, Counter[str]] = defaultdict(Counter)
+    for conversation in conversations:
+        for turn, (question, _) in enumerate(conversation):
+            turns[turn][question.removeprefix(" ".join(answer for _, answer in conversation[:turn]))] += 1
+    return [questions.most_common(1)[0][0] for questions in turns.values()]
+
+
 def run_recipe(recipe: Recipe, dataset: Path, split: str, release: Path | None, out: Path, bar: Progress) -> Path:
-    """Tunes on the train split, or carries on, and gives the file of predictions."""
+    """Tunes on the train split, or resumes, and gives the file of predictions."""
     studies, labeler = read_dataset(dataset), Labeler()
     train, wanted = select_split(dataset, studies, "train"), select_split(dataset, studies, split)
     if out.is_dir() and not (out / "last.pt").exists() and any(out.glob("[!.]*")):
@@ -123,7 +140,7 @@ def run_recipe(recipe: Recipe, dataset: Path, split: str, release: Path | None, 
     if release:
         asked = read_release(release, studies)
     elif recipe.data == "chained":
-        asked = {study.id: pairs(segment(labeler.sentences(study.report)), study.report) for study in train}
+        asked = {study.id: chained_pairs(study.report, labeler) for study in train}
     else:
         asked = {study.id: [(REPORT, study.report)] for study in train}
     examples = [(study, pair) for study in train for pair in asked.get(study.id, ())]
@@ -134,13 +151,10 @@ def run_recipe(recipe: Recipe, dataset: Path, split: str, release: Path | None, 
     tuner.model.save_pretrained(out / "adapter")
     tuner.model = tuner.model.merge_and_unload()
 
-    # A question that few reports answer, such as the modality, is not asked: the model has hardly seen it.
-    counts = {text: sum(pair[0].endswith(text) for _, pair in examples) for text in QUESTIONS.values()}
-    questions = [text for text, count in counts.items() if release or count > len(train) / 2]
-    predictions = []
+    questions, predictions = script(asked.values()), []
     for start in bar.track(range(0, len(wanted), DRAFT_BATCH), description="Drafting"):
         batch = wanted[start : start + DRAFT_BATCH]
-        texts = tuner.draft(batch, [*questions, REPORT])
+        texts = tuner.draft(batch, questions)
         predictions += [Prediction(study=study.id, report=text) for study, text in zip(batch, texts, strict=True)]
     write_predictions(path := out / f"predictions-{split}.jsonl", System(recipe.model, predictions))
     return path

@@ -100,7 +100,10 @@ def _problems(style: Style, table: Table, labeler: Labeler) -> Iterator[str]:
     for name, text in style.headings.items():
         if not text or not text.isprintable() or {*":[]"} & {*text}:
             yield f"the heading for {name} must be one line of text, with no colon or square bracket."
-        first = next((finding for finding in worded if table[finding].region == name), None)
+        if name in PARTS and any(sentence.mentions for sentence in labeler.sentences(text)):
+            yield f"the heading '{text}' names a finding. Choose another."
+        above = name in ("findings", "impression")
+        first = next((finding for finding in worded if above or table[finding].region == name), None)
         for clause in ((Claim(state, (first,)),) for state in get_args(Stated) if first):
             if not reads(f"{text}: {plain(clause, table)}", clause):
                 yield f"after the heading '{text}', the labeler misreads '{plain(clause, table)}' Choose another."
