@@ -38,10 +38,9 @@ class CountingWriter(Writer):
 
 def checks(draft: Draft, table: Table, labeler: Labeler) -> Iterator[tuple[str, bool]]:
     """By the labeler's reading of the finished text, and with none of the code that wrote it."""
-    assert draft.draft and draft.report
-    sentences = labeler.sentences(draft.report)
+    sentences = labeler.sentences(draft.report or "")
     mentions = [mention for sentence in sentences for mention in sentence.mentions + sentence.others]
-    yield "drafts with all five parts", all(re.search(rf"^{HEADINGS[p]}:\s\S", draft.draft, re.M) for p in PARTS)
+    yield "drafts with all five parts", all(re.search(rf"^{HEADINGS[p]}:\s\S", draft.draft or "", re.M) for p in PARTS)
     yield "drafts that compare with nothing", not any(sentence.compares for sentence in sentences)
     consistent = True
     for name, found in draft.findings.items():

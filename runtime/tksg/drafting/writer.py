@@ -16,6 +16,7 @@ from tksg.language.comt.clauses import (
     capitalised,
     clauses,
     link,
+    listed,
     phrase,
     plain,
     region,
@@ -167,13 +168,16 @@ class Writer:
             yield " ".join([f"{self.style.heading(place)}:", *sentences, *fields])
         yield from _field([*silent, *self._nouns(rest)], "not assessed")
 
+    def _urgency(self, clause: Clause) -> tuple[float, bool]:
+        return max(self.table[claim.names[0]].urgency for claim in clause), clause[0].kind == "present"
+
     def _impression(self, named: Iterable[Clause], facts: Facts, ill: bool) -> Iterator[str]:
         items = [] if ill else [NORMAL if facts.triage == "likely normal" else REVIEW]
-        for first, *kind in sorted(named, key=lambda clause: -max(self.table[c.names[0]].urgency for c in clause)):
+        for first, *kind in sorted(named, key=self._urgency, reverse=True):
             words = f"{'possible ' if first.kind == 'possible' else ''}{phrase(first, self.table)}"
             items.append(capitalised(words) + (link(kind[0], self.table) if kind else "."))
         if facts.not_shown:
-            items.append(f"Incomplete film: {' and '.join(facts.not_shown)} not shown.")
+            items.append(f"Incomplete film: {listed(facts.not_shown, 'and')} not shown.")
         yield from (f"{number}. {item}" for number, item in enumerate(items, 1))
         asked = unanswered(facts.indication, facts.findings, self.table)
         unsure = [
@@ -207,7 +211,7 @@ def _technique(facts: Facts) -> str:
     films = "chest radiographs" if len(facts.views) > 1 else "chest radiograph"
     sentences = [capitalised(f"{' and '.join(views)} {films}.".lstrip())]
     if facts.not_shown:
-        sentences.append(f"The film leaves out the {' and the '.join(facts.not_shown)}.")
+        sentences.append(f"The film leaves out the {listed(facts.not_shown, 'and')}.")
     if frontal and lateral and not facts.lateral_read:
         sentences += _field(["lateral film"], "not assessed")
     return " ".join(sentences)

@@ -125,12 +125,20 @@ def test_a_sentence_that_says_more_or_less_than_the_record_is_replaced(sentence)
     [
         (("present", "left"), ("present", "left"), "There is left-sided atelectasis."),
         ("possible", "possible", "Possible atelectasis."),
-        (("present", "left", "lower"), "possible", "There is left lower zone airspace opacity, which may represent atelectasis."),
+        (
+            ("present", "left", "lower"),
+            "possible",
+            "There is left lower zone airspace opacity, which may represent atelectasis.",
+        ),
         (("present", "left"), "present", "There is left-sided airspace opacity, consistent with atelectasis."),
-        (("present", "left"), ("possible", "right"), "There is left-sided airspace opacity. Possible right-sided atelectasis."),
+        (
+            ("present", "left"),
+            ("possible", "right"),
+            "There is left-sided airspace opacity. Possible right-sided atelectasis.",
+        ),
         ("absent", "present", "There is atelectasis."),
     ],
-)  # fmt: skip
+)
 def test_a_wider_finding_is_named_only_where_it_adds_something(opacity, atelectasis, text):
     study = facts({OPACITY: opacity, "Atelectasis": atelectasis})
     assert line("Lungs", study) == f"Lungs: {text} No pulmonary edema, consolidation, lung nodule or mass."

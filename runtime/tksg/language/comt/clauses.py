@@ -119,9 +119,11 @@ def phrase(claim: Claim, table: Table) -> str:
     return " ".join(filter(None, words))
 
 
-def listed(nouns: Sequence[str]) -> str:
+def listed(nouns: Sequence[str], conjunction: str = "or") -> str:
+    """A last noun that holds the conjunction itself, as "nodule or mass" does, needs no other."""
     *first, last = nouns
-    return f"{', '.join(first)}{',' if ' or ' in last else ' or'} {last}" if first else last
+    joint = ", " if f" {conjunction} " in last else f" {conjunction} "
+    return ", ".join(first) + joint + last if first else last
 
 
 def capitalised(text: str) -> str:
