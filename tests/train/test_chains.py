@@ -53,7 +53,7 @@ def test_what_no_report_says_is_worded_in_the_reports_style(chains):
 def test_every_target_has_the_layout_of_its_plan_and_passes_the_check(chains):
     chains, random = pickle.loads(pickle.dumps(chains)), np.random.default_rng(0)
     chained, vocabulary = chains.chained(REPORT), chains.vocabulary
-    plans = [chains.plan(chained, 0.8, random) for _ in range(150)]
+    plans = [chains.plan(report, 0.7, random) for report in (chained, chains.chained("")) for _ in range(80)]
     targets = [chains.target(chained, planned, random) for planned in plans]
     for planned, target in zip(plans, targets, strict=True):
         outline = [token if token < vocabulary.stop else SENTENCE for token in target if token <= vocabulary.stop]

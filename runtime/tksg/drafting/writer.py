@@ -122,7 +122,7 @@ class Writer:
         left = unanswered(facts.indication, facts.findings, self.table)
         parts = [
             f"{', '.join(nouns)}: {state}"
-            for assessed, state in ((False, "not assessed"), (True, "left open"))
+            for assessed, state in ((False, "not assessed"), (True, "check"))
             if (nouns := [noun for noun in left if left[noun] == assessed])
         ]
         return [f"[Asked about {'; '.join(parts)}.]"] if parts else []
