@@ -26,6 +26,7 @@ from tksg.language.labeler import Labeler
 from tksg.records import Finding, Projection, Record, Triage, View
 
 NORMAL = "No acute cardiopulmonary abnormality identified."
+NONE_FOUND = "No abnormality among the findings that were assessed."  # of a model that cannot rule out a pneumothorax
 OPEN, REVIEW = "An abnormality is not excluded.", "Needs review."
 URGENT = 0.5  # a finding this urgent is named in the impression while it is open, and in its region while not assessed
 ENLARGED = 0.5  # the usual limit of the cardiothoracic ratio on a PA film
@@ -172,7 +173,9 @@ class Writer:
         return max(self.table[claim.names[0]].urgency for claim in clause), clause[0].kind == "present"
 
     def _impression(self, named: Iterable[Clause], facts: Facts, ill: bool) -> Iterator[str]:
-        items = [] if ill else [NORMAL if facts.triage == "likely normal" else REVIEW]
+        unseen = self._open(facts.findings, "not assessed")
+        blind = any(self.table[name].urgency >= URGENT and self._region(name) == "pleura" for name in unseen)
+        items = [] if ill else [REVIEW if facts.triage != "likely normal" else NONE_FOUND if blind else NORMAL]
         for first, *kind in sorted(named, key=self._urgency, reverse=True):
             words = f"{'possible ' if first.kind == 'possible' else ''}{phrase(first, self.table)}"
             items.append(capitalised(words) + (link(kind[0], self.table) if kind else "."))

@@ -77,7 +77,7 @@ def test_the_labeler_reads_any_draft_as_its_record():
         written = WRITER.write(study)
         draft = Draft("reported", [], draft=written.draft, report=written.report, findings=found)
         assert not [check for check, passed in checks(draft, TABLE, LABELER) if not passed], written.report
-        assert "pneumothorax" in written.report.lower()
+        assert "pneumothora" in written.report.lower()
         assert "bones" in written.report.lower()
 
 
@@ -158,6 +158,7 @@ def test_only_a_likely_normal_draft_reads_as_normal():
     normal = WRITER.write(facts({LESION: "indeterminate"}, "likely normal"))
     assert normal.impression == "1. No acute cardiopulmonary abnormality identified.\n[Lung nodule or mass: check.]"
     assert LABELER.label(normal.report)["No Finding"] == "positive"
+    assert "No acute" not in WRITER.write(facts({"Pneumothorax": "not assessed"}, "likely normal")).draft
     for study in facts((), "review"), facts({"Support Devices": "present"}, "review"), Facts({}, "review"):
         written = WRITER.write(study)
         assert LABELER.label(written.report)["No Finding"] == "negative"
