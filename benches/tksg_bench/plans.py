@@ -71,12 +71,12 @@ def main(
     rows = list(read_table(nih_eval / "radiologists.csv", ["image id", "pneumothorax"]))
     rows = [rows[at] for at in random.permutation(len(rows))[:limit]]
 
-    def drafted(films: Sequence[Sequence[Path]], indication: str | None = None) -> Iterator[Draft]:
+    def drafted(films: Sequence[Sequence[Path]], indication: str = "") -> Iterator[Draft]:
         for start in range(0, len(films), BATCH):
             batch = (StudyPictures([read_picture(path, side) for path in paths]) for paths in films[start:][:BATCH])
             yield from drafter.draft([replace(study, indication=indication) for study in batch])
 
-    sets = {
+    sets: dict[str, Sequence[Sequence[Path]]] = {
         "IU X-Ray": [study.images for study in studies],
         "NIH": [(nih_eval / "images" / row["image id"],) for row in rows],
     }

@@ -138,10 +138,10 @@ def placed(sentence: str, claim: Claim, table: Table) -> str:
     plural = claim.side == "bilateral" and row.plural
 
     def agreed(found: re.Match[str]) -> str:
-        opening = found["opening"] and ("there are " if plural else found["opening"].lower())
-        article = found["article"] and not plural and ("an " if words[0] in "aeiou" else "a ")
-        verb = found["verb"] and (" are" if plural else found["verb"])
-        return "".join(filter(None, (opening, article, words, verb)))
+        verb = "are" if plural else "is"
+        opening = f"there {verb} " if found["opening"] else ""
+        article = ("an " if words[0] in "aeiou" else "a ") if found["article"] and not plural else ""
+        return f"{opening}{article}{words}" + (f" {verb}" if found["verb"] else "")
 
     pattern = rf"(?P<opening>there is )?(?P<article>\ban? )?\b{re.escape(row.noun)}\b(?P<verb> is\b)?"
     return capitalised(re.sub(pattern, agreed, sentence, count=1, flags=re.IGNORECASE))
