@@ -10,6 +10,7 @@ from typing import Any
 
 from tksg.errors import printable
 from tksg.findings import NO_FINDING, TABLE
+from tksg.outputs.wording import parts
 from tksg.records import Finding, Image, Record, Skipped
 
 Data = dict[str, Any]
@@ -53,7 +54,7 @@ def row(record: Record) -> Data:
     """What the list shows and searches."""
     unread = [f"{part} not shown" for part in record.not_shown]
     if record.status == "reported" and (unused := sum(not image.used for image in record.images)):
-        unread.append(f"{unused} of {len(record.images)} films not read")
+        unread.append(f"{unused} of {len(record.images)} films not used")
     return _filled(
         key=key(record.study),
         study=printable(record.study),
@@ -61,6 +62,7 @@ def row(record: Record) -> Data:
         issuer=printable(record.patient_issuer or ""),
         accession=printable(record.accession or ""),
         date=record.study_datetime,
+        person=", ".join(filter(None, [record.sex, None if record.age is None else f"{record.age} y"])),
         group=_group(record),
         priority=record.priority,
         found={name: record.findings[name].state for name in record.present if name != NO_FINDING},
@@ -90,9 +92,10 @@ def details(record: Record, pictures: Sequence[bytes]) -> Data:
 
 
 def draft_text(record: Record) -> str:
-    """A record of version 1 has only these two parts."""
-    parts = {"FINDINGS": record.report, "IMPRESSION": record.impression}
-    return record.draft or "\n".join(f"{heading}:\n{text}" for heading, text in parts.items() if text)
+    """A record of version 1 has only its parts."""
+    lines = record.draft.split("\n") if record.draft else []
+    lines = lines or [line for part in parts(record).values() for line in (f"{part.heading}:", *part.lines)]
+    return "\n".join(map(printable, lines))
 
 
 def _film(number: int, image: Image, jpeg: bytes) -> Data:

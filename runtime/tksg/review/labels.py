@@ -83,7 +83,7 @@ def _report(correction: Correction, labels: Mapping[str, int], labeler: Labeler)
     assessed = {name for name, state in correction.basis.states.items() if state != "not assessed"} - {NO_FINDING}
     if FIELD.search(text) or not assessed <= correction.findings.keys():
         return ""
-    (found,) = labeler.label_all([" ".join(sections(text))])
+    (found,) = labeler.label_all([sections(text).whole])
     said = {"positive": 1, "negative": 0}
     agreed = all(label in (UNKNOWN, said.get(found.get(name, "negative"))) for name, label in labels.items())
     return text if agreed else ""

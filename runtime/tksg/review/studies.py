@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tksg.errors import TksgError
 from tksg.inputs.files import stamp_of
-from tksg.outputs.folder import read_records
+from tksg.outputs.journal import read_records
 from tksg.outputs.layout import REPORTS, SKIPPED
 from tksg.outputs.page_data import Data, by_urgency, details, key, listing, row
 from tksg.outputs.previews import preview_path, read_previews

@@ -49,7 +49,7 @@ async function prefetch(study, turn) {
 
 function showBanner(row) {
   fill(byId("patient"), make("bdi", {}, nameOf(row)));
-  fill(byId("identity"), [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date), row.issuer]
+  fill(byId("identity"), [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date), row.person, row.issuer]
     .map((part) => part && make("bdi", {}, part)));
 }
 

@@ -61,7 +61,7 @@ function fullFilm(study, film) {
 }
 
 const filmName = (film) => [film.projection, film.view].filter(Boolean).join(" ") || "film";
-const filmLabel = (film, index) => `${index + 1} ${capital(filmName(film))}${film.used ? "" : ", not read"}`;
+const filmLabel = (film, index) => `${index + 1} ${capital(filmName(film))}${film.used ? "" : ", not used"}`;
 
 class Pane {
   constructor(study, index) {
