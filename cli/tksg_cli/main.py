@@ -19,6 +19,7 @@ from tksg_cli.label import label
 from tksg_cli.pack import pack
 from tksg_cli.rate import rate
 from tksg_cli.report import demo, report
+from tksg_cli.review import review
 from tksg_cli.serve import serve
 from tksg_cli.sweep import sweep
 from tksg_cli.train import train
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(report)
 app.command()(demo)
+app.command()(review)
 app.command()(serve)
 app.command("import")(import_studies)
 app.command()(label)

@@ -40,7 +40,7 @@ def write_studies(folder: Path, studies: Sequence[Study], jpeg2000: bool = False
     for number, study in enumerate(studies):
         written.append([folder / f"{number:06}-{view}.dcm" for view in range(len(study))])
         for view, (picture, path) in enumerate(zip(study, written[-1], strict=True)):
-            dataset = _film(cv2.resize(picture, (COLUMNS, ROWS)) + grain, jpeg2000)
+            dataset = film_dataset(cv2.resize(picture, (COLUMNS, ROWS)) + grain, jpeg2000)
             dataset.PatientID, dataset.InstanceNumber = f"{number:06}", view + 1
             dataset.StudyInstanceUID = f"2.25.{10**6 + number}"
             dataset.SeriesInstanceUID = f"{dataset.StudyInstanceUID}.1"
@@ -49,7 +49,7 @@ def write_studies(folder: Path, studies: Sequence[Study], jpeg2000: bool = False
     return written
 
 
-def _film(picture: Floats, jpeg2000: bool) -> Dataset:
+def film_dataset(picture: Floats, jpeg2000: bool) -> Dataset:
     samples = (picture.clip(0, 1) * (2**BITS - 1)).astype(np.uint16)
     dataset = Dataset()
     dataset.set_pixel_data(samples, "MONOCHROME2", BITS)

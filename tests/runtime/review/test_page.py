@@ -238,7 +238,9 @@ def test_evidence_lies_on_the_frontal_film_and_a_finding_shows_its_thresholds(pa
         "Atelectasis": present(0.26, side="left", boxes=([0.5, 0.6, 0.9, 0.8],), absent_below=0.004, present_from=0.21),
         "Edema": Finding(0.31, "indeterminate", boxes=([0, 0, 0.1, 0.1],), absent_below=0.1, present_from=0.6),
     }
-    record = study("a", "abnormal", findings, measurements=Measurements(0.5, [0.3, 0.6, 0.7, 0.6], [0.1, 0.7, 0.9, 0.7]))
+    record = study(
+        "a", "abnormal", findings, measurements=Measurements(0.5, [0.3, 0.6, 0.7, 0.6], [0.1, 0.7, 0.9, 0.7])
+    )
     others = [Image("side", "lateral", True), *(Image(f"extra{n}", "frontal") for n in range(3))]
     show([replace(record, images=[*others, replace(record.images[0], view="frontal")])])
     assert page.text("#strip").split("\n")[::4] == ["1 Frontal", "5 Frontal, not used"]

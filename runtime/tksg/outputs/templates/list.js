@@ -9,7 +9,7 @@ const findingWords = (name) => `${name} ${list.nouns[name] ?? ""}`;
 const idsOf = (row) => (row.ids ??= [row.patient, row.accession, row.study].filter(Boolean).map((id) => id.toLowerCase()));
 const draftWords = (row) => (row.draftWords ??= words(row.draft ?? ""));
 const rowWords = (row) => (row.words ??= words([
-  groupName(row.group), row.issuer, row.date?.slice(0, 10), dated(row.date), row.reason, row.unread,
+  groupName(row.group), row.issuer, row.date?.slice(0, 10), dated(row.date).split(",")[0], row.reason, row.unread,
   Object.entries(row.found ?? {}).map(([name, state]) => `${state} ${findingWords(name)}`),
 ].join(" ")));
 
@@ -45,7 +45,10 @@ function matcher(term, inDrafts, hints) {
     }
   }
   if (list.rows.some(exact)) return numbered ? exact : (row) => exact(row) || worded(row);
-  if (list.rows.some(worded)) return worded;
+  if (list.rows.some(worded)) {
+    if (/^\d+$/.test(term)) hints.add(`No id is exactly “${term}”. These match by their date or text.`);
+    return worded;
+  }
   if (list.rows.some(partial)) hints.add(`No id is exactly “${term}”. These only contain it.`);
   return partial;
 }
