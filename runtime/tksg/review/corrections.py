@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tksg.atomic_files import replacing, sync_folder
 from tksg.errors import TksgError, printable
+from tksg.inputs.digests import file_digest
 from tksg.outputs.layout import CORRECTIONS, file_stem
 from tksg.outputs.page_data import draft_text
 from tksg.records import Record, State
@@ -48,7 +49,7 @@ class Correction(BaseModel):
     number: int  # counts the saves
     saved: datetime
     basis: Basis
-    sizes: list[int] | None  # of the films' files, if all were there. A study's id may come to name other films
+    films: list[str]  # the digests of their files, since a study's id may come to name others
     text: str | None
     findings: dict[str, Decision]
 
@@ -84,6 +85,7 @@ class Corrections:
             raise TksgError(f"{path} is damaged, or of a newer tksg. Move it away to correct this study.") from None
 
     def save(self, record: Record, edit: Edit) -> Correction:
+        films = sorted(filter(None, (image.digest or file_digest(image.path) for image in record.images)))
         self.folder.mkdir(0o700, exist_ok=True)
         with FileLock(self.folder / ".lock", mode=0o600):  # two `tksg review` may serve one folder
             current = self.read(record.study)
@@ -94,7 +96,7 @@ class Corrections:
                 number=edit.replaces + 1,
                 saved=datetime.now().astimezone().replace(microsecond=0),
                 basis=edit.basis,
-                sizes=current.sizes if current and not current.empty and current.basis == edit.basis else sizes(record),
+                films=current.films if current and not current.empty and current.basis == edit.basis else films,
                 text=edit.text,
                 findings=edit.findings,
             )
@@ -102,10 +104,3 @@ class Corrections:
                 file.write(correction.model_dump_json(indent=1).encode())
             sync_folder(self.folder)
         return correction
-
-
-def sizes(record: Record) -> list[int] | None:
-    try:
-        return sorted(Path(image.path).stat().st_size for image in record.images)
-    except OSError:
-        return None

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS, NO_FINDING, TABLE
+from tksg.inputs.digests import file_digest
 from tksg.language.labeler import Labeler
 from tksg.language.labeler.sections import sections
 from tksg.records import Record
-from tksg.review.corrections import Basis, Correction, Corrections, sizes
+from tksg.review.corrections import Basis, Correction, Corrections
 from tksg.tables import write_table
 
 COLUMNS = ("study", "image", "patient", "accession", "study_datetime", "projection", "report")
@@ -63,9 +64,10 @@ def _objection(record: Record, correction: Correction) -> str | None:
         return "the model did not read it."
     if not correction.findings:
         return "no finding was accepted or rejected."
-    if (now := sizes(record)) is None:
+    films = {file_digest(image.path) for image in record.images if image.used}
+    if None in films:
         return "a film has moved. Run `tksg report` on its new place."
-    if correction.sizes not in (None, now) or correction.basis.patient_id != Basis.of(record).patient_id:
+    if not films <= set(correction.films) or correction.basis.patient_id != Basis.of(record).patient_id:
         return "its films or its patient have changed since it was corrected."
     return None
 

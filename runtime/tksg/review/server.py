@@ -63,10 +63,9 @@ class Review:
             raise HTTPException(409, "The study has been drafted again. Reload the page.")
         if number >= len(record.images):
             raise HTTPException(404, "The study has no such film.")
-        problem = self.studies.problems(record)[number]
-        if problem:
+        if problem := self.studies.problems(record)[number]:
             raise HTTPException(409, problem)
-        film = full_film(self.workers, record.images[number].path)
+        film = full_film(self.workers, record, number)
         size = {"Rows": str(film.rows), "Columns": str(film.columns)}
         return Response(film.samples, media_type="application/octet-stream", headers=PRIVATE | size)
 

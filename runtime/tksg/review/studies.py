@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tksg.errors import TksgError
+from tksg.inputs.digests import file_digest
 from tksg.inputs.files import stamp_of
 from tksg.outputs.journal import read_records
 from tksg.outputs.layout import REPORTS, SKIPPED
 from tksg.outputs.page_data import Data, by_urgency, details, key, listing, row
 from tksg.outputs.previews import preview_path, read_previews
-from tksg.records import Record, Skipped
+from tksg.records import Image, Record, Skipped
 from tksg.review.corrections import Basis, Corrections
 
 
@@ -79,11 +80,11 @@ class Studies:
     def problems(self, record: Record) -> list[str | None]:
         """For each image, why its file is not the one that the draft was made from. It may be another patient's."""
         stamps = {preview.path: preview.stamp for preview in read_previews(self.folder, record)}
-        return [self._problem(record, Path(image.path), stamps.get(image.path, ())) for image in record.images]
+        return [self._problem(record, image, stamps.get(image.path, ())) for image in record.images]
 
-    def _problem(self, record: Record, path: Path, stamp: tuple[int, ...]) -> str | None:
+    def _problem(self, record: Record, image: Image, stamp: tuple[int, ...]) -> str | None:
         try:
-            status = path.stat()
+            status = Path(image.path).stat()
         except (FileNotFoundError, NotADirectoryError):
             return "The file has moved or was deleted."
         except OSError as error:
@@ -93,4 +94,5 @@ class Studies:
         else:  # version 1 kept no stamp, but its preview is as old as the draft
             drafted = next(filter(Path.exists, (preview_path(self.folder, record), self.folder / REPORTS)))
             changed = max(status.st_mtime_ns, status.st_ctime_ns) > drafted.stat().st_mtime_ns
+        changed = changed or image.digest not in (None, file_digest(image.path))
         return "The file has changed since the draft was made." if changed else None

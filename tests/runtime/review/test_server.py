@@ -140,7 +140,7 @@ def test_exported_labels_are_the_readers_decisions_as_calibrate_and_train_read_t
         correct(client, OTHER, text, everything, number)
         assert exported()[1]["=8"][0] == ""
 
-    write_dicom(tmp_path / "in/c", seed=3)
+    write_dicom(tmp_path / "in/a", seed=3)
     report()
     output, studies = exported()
     assert list(studies) == ["=8"]

@@ -151,8 +151,9 @@ byId("rows").onclick = (event) => {
   event.preventDefault();
   go({ study: link.id.replace("row-", "") });
 };
-byId("filters").oninput = ({ target }) => {
+byId("filters").oninput = byId("filters").onchange = ({ target }) => {
   const value = target.type === "checkbox" ? (target.checked ? "1" : "") : target.value;
+  if (value === (place[target.name] ?? "")) return;
   go({ [target.name]: value }, { replace: target.name === "q" && Boolean(place.q) }); // one step back for one search
 };
 byId("filters").onsubmit = (event) => {
