@@ -15,7 +15,7 @@ from tksg.inputs import projections
 from tksg.tables import read_named
 
 ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d\d")
-STUDY_COLUMNS = ("report", "split", "patient", "accession", "study_datetime", "indication")
+STUDY_COLUMNS = ("report", "split", "patient", "accession", "study_datetime")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Entry:
 def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
     """Images are looked for beside the manifest and in `folders`."""
     studies = defaultdict(list)
-    table = read_named(path, ["study", "image"], [*STUDY_COLUMNS, "projection"])
+    table = read_named(path, ["study", "image"], [*STUDY_COLUMNS, "projection", "indication"])
     for row in table.rows:
         if not (row["study"] and row["image"]):
             raise TksgError(
@@ -72,6 +72,7 @@ def read_manifest(path: Path, folders: Sequence[Path] = ()) -> list[Entry]:
                 images,
                 projection=projections.projection(views),
                 special_view=projections.special_view(views),
+                indication="; ".join(dict.fromkeys(filter(None, (row.get("indication") for row in rows)))),
                 moved=any(row["image"] in finder.moved for row in rows),
                 columns=summary,
                 **{column: _agreed(path, rows, column) for column in STUDY_COLUMNS},
