@@ -113,10 +113,10 @@ def _kind(dataset: Dataset, storage: str) -> Kind:
         return "film"
     if ANNOTATED.search(description):
         return "annotated"
-    if not text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
-        return "colour capture"
-    view = f"{text(dataset, 'ViewPosition')}|{text(dataset, 'SeriesDescription')}"
-    return "film" if projections.lateral(view) else "capture"
+    lateral = projections.lateral(f"{text(dataset, 'ViewPosition')}|{text(dataset, 'SeriesDescription')}")
+    if text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
+        return "film" if lateral else "capture"
+    return "capture" if lateral else "colour capture"
 
 
 def _age(dataset: Dataset, birth: date | None) -> int | None:

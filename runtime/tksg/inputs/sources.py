@@ -19,7 +19,7 @@ Kind = Literal[
     "subtracted",  # bone or soft tissue alone, from two energies or by software
     "annotated",  # a secondary capture that is described as another tool's result
     "colour capture",
-    "capture",  # any other secondary capture that does not say that it is a lateral film
+    "capture",  # a secondary capture that may be a copy, or a film of its own
 ]
 
 

@@ -146,6 +146,7 @@ def test_a_child_is_refused_without_a_study_date(day, survey, tmp_path):
         ({"SeriesDescription": "AI result", **CAPTURE}, 1, True),
         ({"PhotometricInterpretation": "RGB", **CAPTURE}, 1, True),
         (CAPTURE, 1, False),
+        ({"PhotometricInterpretation": "RGB", "ViewPosition": "LL", **CAPTURE}, 1, False),
         ({"ViewPosition": "LL", **CAPTURE}, 2, True),
     ],
 )
