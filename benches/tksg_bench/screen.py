@@ -1,24 +1,29 @@
-"""What the chest check accepts and refuses: python -m tksg_bench.screen DATA_FOLDER [--model BUNDLE]"""
+"""What the chest check accepts, refuses and measures: python -m tksg_bench.screen DATA_FOLDER [--model BUNDLE]"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
+from sklearn.metrics import roc_auc_score
 
 from tksg.arrays import Floats
-from tksg.datasets.loading import read_dataset
-from tksg.drafting.chest_check.outline import resized
-from tksg.drafting.chest_check.verdicts import BLANK, NOISE, PROBLEMS, Kind, Screen, Verdict, choose
+from tksg.bundle.manifest import Bundle
+from tksg.drafting.anatomy import EDGES
+from tksg.drafting.chest_check.check import ChestCheck
+from tksg.drafting.chest_check.network import Kind, resized
+from tksg.drafting.chest_check.verdicts import BLANK, NOISE, PROBLEMS, Verdict
 from tksg.errors import TksgError
 from tksg.inputs.pictures import read_picture
 from tksg.tables import read_table
+from tksg_calibration.chest_check import sources
+from tksg_calibration.chest_check.sources import Source
 
-Row = tuple[str, int, int]  # what is counted, how many were right, and of how many
+SIDE = 256
 CHEST_SAMPLES = ("RG1", "siim_chest")
 
 # Written apart from the variations that the check is fitted on. Each has the problem that it should raise, if any.
@@ -37,89 +42,178 @@ CHANGES: dict[str, tuple[Callable[[Floats], Floats], str | None]] = {
 }
 
 
-def measure(
-    encode: Callable[[Sequence[Floats]], Floats],
-    screen: Screen,
-    side: int,
-    data: Path,
-    changed: int = 100,
-    chests: Sequence[Path] = (),
-    others: Sequence[Path] = (),
-) -> Iterator[Row]:
-    """`data` holds iu-xray, other-site, not-chest and dicom. `chests` and `others` are more folders to count."""
+class Row(NamedTuple):
+    name: str
+    value: float
+    count: int  # of the films that it was measured on
 
-    def judge(picture: Floats) -> Verdict:
-        picture = resized(np.ascontiguousarray(picture), side)
-        return screen.judge(picture, encode([picture])[0])
 
-    def judge_all(paths: Iterable[Path]) -> list[Verdict]:
+def share(name: str, outcomes: Iterable[bool]) -> Row:
+    counts = Counter(outcomes)
+    return Row(name, counts[True] / max(counts.total(), 1), counts.total())
+
+
+def cut_off(film: Floats, lungs: Floats, edge: int) -> Floats:
+    """The film cropped at its left, top, right or bottom, so that a quarter of the lungs' area is lost."""
+    area = np.cumsum(lungs.sum(edge % 2))
+    at = round(np.searchsorted(area, area[-1] * (0.25 if edge < 2 else 0.75)) * len(film) / len(lungs))
+    return np.split(film, [at], axis=1 - edge % 2)[edge < 2]
+
+
+class Bench:
+    """No film is of a patient whom the shipped check was trained on. A set whose folder is absent is left out."""
+
+    def __init__(self, check: ChestCheck, data: Path, changed: int = 100) -> None:
+        self.check, self.data, self.changed = check, data, changed
+
+    def judge(self, picture: Floats) -> Verdict:
+        return self.check.judge(resized(np.ascontiguousarray(picture), SIDE))
+
+    def judge_files(self, paths: Iterable[Path]) -> list[Verdict]:
         """Of the files that the reader lets through."""
         verdicts = []
         for path in paths:
             with suppress(TksgError):
-                verdicts.append(judge(read_picture(path, side)))
+                verdicts.append(self.judge(read_picture(path, SIDE)))
         return verdicts
 
-    iu = data / "iu-xray"
-    truth = {iu / "images" / row["image"]: row["view"] for row in read_table(iu / "views.csv", ["image", "view"])}
-    studies = [study for study in read_dataset(iu) if study.split != "train"]
-    tests = [study for study in studies if study.split == "test"]
-    seen = {path: judge(read_picture(path, side)) for study in studies for path in study.images}
-    frontals = [path for study in tests for path in study.images if truth[path] == "frontal"]
-    yield _row("IU test studies accepted", (bool(choose([seen[path] for path in s.images])) for s in tests))
-    yield _row("IU val and test images with the right view", (v.view == truth[path] for path, v in seen.items()))
-    yield _row("  of those accepted", (v.view == truth[path] for path, v in seen.items() if v.view))
-    yield _row("IU test frontals not flagged as mirrored", (not seen[path].mirrored for path in frontals))
+    def rows(self, chests: Sequence[Path] = (), others: Sequence[Path] = ()) -> Iterator[Row]:
+        sets: dict[str, Callable[[Path], Iterable[Row]]] = {
+            "iu-xray": self.iu_xray,
+            "nih-eval": self.nih,
+            "other-site": self.chests,
+            "anatomy/jsrt": self.masks,
+            "anatomy/shenzhen": self.masks,
+            "children": lambda folder: self.refused("young children", _kept_apart(sources.children(folder))),
+            "other-parts/shoulder": self.other_part,
+            "other-parts/hip": self.other_part,
+            "other-parts/leg": self.other_part,
+            "not-chest": lambda folder: self.refused("hands", sources.files(folder)),
+            "dicom": self.samples,
+        }
+        for name, measure in sets.items():
+            if (self.data / name).is_dir():
+                yield from measure(self.data / name)
+        for folder in chests:
+            yield from self.chests(folder)
+        for folder in others:
+            yield from self.refused(folder.name, sources.files(folder))
 
-    films = [read_picture(path, side) for path in frontals[:changed]]
-    yield _row("  mirrored: flagged", (judge(np.fliplr(film)).mirrored for film in films))
-    for name, (change, problem) in CHANGES.items():
-        right = (v.problem == problem if problem else v.view == "frontal" for v in map(judge, map(change, films)))
-        yield _row(f"  {name}: {'refused with that reason' if problem else 'accepted'}", right)
+    def iu_xray(self, folder: Path) -> Iterator[Row]:
+        tests = [source for source in sources.iu_xray(folder) if source.split == "test"]
+        seen = {source: self.judge(read_picture(source.path, SIDE)) for source in tests}
+        yield share("IU test images with the right view", (v.view == s.kind.name.lower() for s, v in seen.items()))
+        frontals = {source: verdict for source, verdict in seen.items() if source.kind is Kind.FRONTAL}
+        yield from self.frontals("IU test frontals", {source.path: verdict for source, verdict in frontals.items()})
+        yield from _upright([verdict for source, verdict in frontals.items() if source.projection == "PA"])
+        problems = {row["id"]: row["problems"] for row in read_table(folder / "sections.csv", ["id", "problems"])}
+        codes = (problems[source.path.parent.name] for source in frontals)
+        yield from _ratio(frontals.values(), ["Cardiomegaly" in own or "Cardiac Shadow" in own for own in codes])
 
-    for folder in (data / "other-site", *chests):
-        verdicts = judge_all(_files(folder))
-        yield _row(f"{folder.name} accepted as frontal", (verdict.view == "frontal" for verdict in verdicts))
-        yield _row("  of those, not flagged as mirrored", (not v.mirrored for v in verdicts if v.view == "frontal"))
+        films = [read_picture(source.path, SIDE) for source in list(frontals)[: self.changed]]
+        for name, (change, problem) in CHANGES.items():
+            right = (
+                v.problem == problem if problem else v.view == "frontal" for v in map(self.judge, map(change, films))
+            )
+            yield share(f"  {name}: {'refused with that reason' if problem else 'accepted'}", right)
 
-    samples = {"pydicom-data": _files(Path(str(files("data_store") / "data"))), "dicom": _files(data / "dicom")}
-    chest = [path for paths in samples.values() for path in paths if path.name.startswith(CHEST_SAMPLES)]
-    yield _row("DICOM samples of a chest accepted", (judge(read_picture(p, side)).view == "frontal" for p in chest))
-    strangers = {f"{name}'s other files": [p for p in paths if p not in chest] for name, paths in samples.items()}
-    for name, paths in (strangers | {folder.name: _files(folder) for folder in (data / "not-chest", *others)}).items():
-        verdicts = judge_all(paths)
-        yield f"{name} that can be read", len(verdicts), len(paths)
-        yield _row("  of those, refused by their pixels alone", (not choose([verdict]) for verdict in verdicts))
-        yield _row("  and not taken for a lateral film", (verdict.view is None for verdict in verdicts))
+    def nih(self, folder: Path) -> Iterator[Row]:
+        seen = {source: self.judge(read_picture(source.path, SIDE)) for source in sources.nih(folder, "test")}
+        yield from self.frontals(folder.name, {source.path: verdict for source, verdict in seen.items()})
+        yield share(
+            "  AP and PA told apart", (v.projection == source.projection for source, v in seen.items() if v.view)
+        )
+        bedside = [verdict for source, verdict in seen.items() if source.projection == "AP" and verdict.view]
+        yield share("  AP films taken for AP", (verdict.projection == "AP" for verdict in bedside))
+        yield share("  AP films not flagged as mirrored", (not verdict.mirrored for verdict in bedside))
+        yield from _upright([verdict for source, verdict in seen.items() if source.projection == "PA"])
+        named = {source.path.name: verdict for source, verdict in seen.items()}
+        panel = read_table(folder / "radiologists.csv", ["image id", "cardiomegaly"])
+        yield from _ratio([named[row["image id"]] for row in panel], [row["cardiomegaly"] == "YES" for row in panel])
+
+    def chests(self, folder: Path) -> Iterator[Row]:
+        seen = {path: verdict for path in sources.files(folder) for verdict in self.judge_files([path])}
+        yield from self.frontals(folder.name, seen)
+
+    def frontals(self, name: str, seen: dict[Path, Verdict]) -> Iterator[Row]:
+        accepted = [path for path, verdict in seen.items() if verdict.view == "frontal"]
+        yield Row(f"{name} accepted as frontal", len(accepted) / max(len(seen), 1), len(seen))
+        yield share("  not flagged as mirrored", (not seen[path].mirrored for path in accepted))
+        mirrors = (self.judge(np.fliplr(read_picture(path, SIDE))) for path in accepted)
+        yield share("  mirrored: flagged", (verdict.mirrored for verdict in mirrors if verdict.view))
+
+    def masks(self, folder: Path) -> Iterator[Row]:
+        lungs, hearts, whole, noticed, named = [], [], [], [], []
+        for source in sources.masked(folder):
+            if source.split == "train" or (film := source.read()).masks is None:
+                continue
+            picture, drawn = read_picture(source.path, SIDE), film.masks.transpose(2, 0, 1) > 127
+            found = np.stack([resized(mask, drawn.shape[1]) > 0 for mask in self.check.network(picture).masks])
+            lungs.append(_dice(found[:2].any(0), drawn[:2].any(0)))
+            if drawn[2].any():
+                hearts.append(_dice(found[2], drawn[2]))
+            whole.append(_whole(self.judge(picture)))
+            for edge, part in enumerate(EDGES):
+                verdict = self.judge(cut_off(picture, drawn[:2].any(0), edge))
+                noticed.append(not _whole(verdict))
+                named.append(verdict.anatomy is not None and part in verdict.anatomy.not_shown)
+        yield Row(f"{folder.name}: Dice of the lungs", float(np.mean(lungs)), len(lungs))
+        if hearts:
+            yield Row("  Dice of the heart", float(np.mean(hearts)), len(hearts))
+        yield share("  accepted as whole", whole)
+        yield share("  a quarter of the lungs cut off: noticed or refused", noticed)
+        yield share("  and accepted, with that part named", named)
+
+    def other_part(self, folder: Path) -> Iterator[Row]:
+        return self.refused(f"{folder.name} films", _kept_apart(sources.other_parts(folder)))
+
+    def samples(self, folder: Path) -> Iterator[Row]:
+        paths = sources.files(folder) + sources.files(Path(str(files("data_store") / "data")))
+        chests = [path for path in paths if path.name.startswith(CHEST_SAMPLES)]
+        yield share("DICOM samples of a chest accepted", (v.view == "frontal" for v in self.judge_files(chests)))
+        yield from self.refused("Other DICOM samples", [path for path in paths if path not in chests])
+
+    def refused(self, name: str, paths: Iterable[Path]) -> Iterator[Row]:
+        yield share(f"{name} refused", (verdict.view is None for verdict in self.judge_files(paths)))
 
 
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+def _kept_apart(found: Iterable[Source]) -> list[Path]:
+    return [source.path for source in found if source.split == "test"]
 
 
-def _row(name: str, outcomes: Iterable[bool]) -> Row:
-    counts = Counter(outcomes)
-    return name, counts[True], counts.total()
+def _whole(verdict: Verdict) -> bool:
+    return verdict.anatomy is not None and not verdict.anatomy.not_shown
 
 
-def show(rows: Iterable[Row]) -> None:
-    for name, right, total in rows:
-        print(f"{name:56}{right:6} of {total:<6}{right / max(total, 1):7.1%}", flush=True)
+def _dice(first: Floats, second: Floats) -> float:
+    return float(2 * (first * second).sum() / (first.sum() + second.sum()))
+
+
+def _upright(verdicts: Sequence[Verdict]) -> Iterator[Row]:
+    yield share("  PA films taken for PA", (verdict.projection == "PA" for verdict in verdicts if verdict.anatomy))
+    yield share("  PA films taken for whole", (_whole(verdict) for verdict in verdicts if verdict.anatomy))
+
+
+def _ratio(verdicts: Iterable[Verdict], enlarged: Sequence[bool]) -> Iterator[Row]:
+    ratios = [verdict.anatomy and verdict.anatomy.measurements.cardiothoracic_ratio for verdict in verdicts]
+    yield share("  with a cardiothoracic ratio", (ratio is not None for ratio in ratios))
+    pairs = [(truth, ratio) for truth, ratio in zip(enlarged, ratios, strict=True) if ratio is not None]
+    if len({truth for truth, _ in pairs}) == 2:
+        yield Row("  its AUROC for cardiomegaly", float(roc_auc_score(*zip(*pairs, strict=True))), len(pairs))
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds iu-xray, other-site, not-chest and dicom.")],
-    model: Annotated[Path | None, typer.Option(help="A bundle; the starter by default.")] = None,
+    data: Annotated[Path, typer.Argument(help="Holds any of the folders that docs/chest-check.md lists.")],
+    model: Annotated[Path | None, typer.Option(help="A bundle with a check of its own.")] = None,
     changed: Annotated[int, typer.Option(help="How many IU test films to turn, invert, pad and window.")] = 100,
     chests: Annotated[list[Path] | None, typer.Option(help="A folder of frontal films to count too.")] = None,
     others: Annotated[list[Path] | None, typer.Option(help="A folder of other pictures to count too.")] = None,
 ) -> None:
-    from tksg.bundle.manifest import Bundle
-    from tksg.drafting.drafter import Drafter
-
-    engine = Drafter(Bundle.open(model))
-    side = engine.bundle.manifest.preprocessing.picture_side
-    show(measure(engine.encode, engine.screen, side, data, changed, chests or (), others or ()))
+    check = ChestCheck.of(Bundle.open(model)) if model else ChestCheck.shipped()
+    if check.needs_features:
+        raise SystemExit(f"{model} has a version 1 chest check. Refit it with tksg calibrate --chest-check.")
+    for name, value, count in Bench(check, data, changed).rows(chests or (), others or ()):
+        print(f"{name:56}{value:7.3f} of {count}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tksg.arrays import Floats
-from tksg.drafting.chest_check.outline import blurred
-from tksg_calibration.chest_check.augmentation import ACROSS, DOWN, SIDE, clouds, dome, framed, padded, spread
+from tksg_calibration.chest_check.shapes import ACROSS, DOWN, SIDE, blurred, clouds, dome, framed, padded, spread
 
 Negative = Callable[[Floats, Generator], Floats]  # from an upright chest film of either view
 

@@ -1,5 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -10,22 +12,11 @@ from PIL import Image, ImageFilter, ImageOps
 from sklearn.datasets import load_sample_images
 
 from films import film
-from tksg.bundle.manifest import Bundle
 from tksg.datasets.loading import read_dataset
-from tksg.drafting.chest_check.outline import MIRROR, outline, trimmed
-from tksg.drafting.chest_check.verdicts import (
-    BLANK,
-    NOISE,
-    PROBLEMS,
-    Kind,
-    Screen,
-    Verdict,
-    choose,
-    emptiness,
-    lopsided,
-    refusal,
-)
-from tksg.drafting.drafter import Drafter
+from tksg.drafting.chest_check import version_1
+from tksg.drafting.chest_check.check import SHIPPED, ChestCheck
+from tksg.drafting.chest_check.network import Kind
+from tksg.drafting.chest_check.verdicts import BLANK, NOISE, PROBLEMS, Verdict, choose, emptiness, refusal
 from tksg.errors import TksgError
 from tksg.inputs.pictures import read_picture
 
@@ -85,44 +76,36 @@ def test_noise_is_empty_but_a_noisy_or_faint_film_is_not():
     assert emptiness(smooth() / 16) is None
 
 
-def test_the_mirror_table_gives_the_outline_of_the_mirror_image():
+def test_version_1s_mirror_table_gives_the_outline_of_the_mirror_image():
     picture = smooth()
-    np.testing.assert_allclose(outline(picture)[MIRROR], outline(picture[:, ::-1].copy()), atol=2e-3)
-    assert np.abs(outline(picture)[MIRROR] - outline(picture)).mean() > 0.1
+    mirrored = version_1.outline(picture[:, ::-1].copy())
+    np.testing.assert_allclose(version_1.outline(picture)[version_1.MIRROR], mirrored, atol=2e-3)
 
 
-def test_the_outline_ignores_brightness_contrast_and_flat_margins():
-    picture = smooth()
-    np.testing.assert_allclose(outline(0.3 * picture + 0.2), outline(picture), atol=2e-3)
-    np.testing.assert_array_equal(trimmed(np.pad(picture, ((10, 30), (50, 0)))), picture)
-
-
-@pytest.mark.parametrize("side", [4, 7])
-def test_mirrored_patches_are_lopsided_the_other_way(side):
-    grid = np.random.default_rng(0).standard_normal((side, side, 5), np.float32)
-    seen, reflected = (lopsided(patches.reshape(-1, 5)) for patches in (grid, grid[:, ::-1]))
-    assert np.abs(seen).min() > 1e-4
-    np.testing.assert_allclose(seen, -reflected, atol=1e-6)
+@pytest.mark.parametrize(("checksum", "kept"), [(version_1.SHIPPED[0], False), ("a site's", True)])
+def test_a_version_1_check_is_kept_only_where_a_site_fitted_it(checksum, kept):
+    bundle = SimpleNamespace(
+        manifest=SimpleNamespace(files={version_1.FILE: checksum}), arrays=lambda _: {"axes": np.ones(1)}
+    )
+    assert ChestCheck.of(bundle).needs_features == kept
 
 
 @pytest.mark.parametrize("arrays", [{}, {"format": np.array([99])}])
 def test_a_check_of_another_format_is_refused(arrays):
     with pytest.raises(TksgError, match="tksg calibrate"):
-        Screen(arrays)
+        ChestCheck(arrays)
+
+
+def test_the_shipped_check_is_small():
+    assert SHIPPED.stat().st_size <= 5 << 20
 
 
 @pytest.fixture(scope="module")
-def starter():
-    return Drafter(Bundle.open(), "cpu")
-
-
-@pytest.fixture(scope="module")
-def judge(starter):
-    def verdicts(pictures):
-        pictures = [cv2.resize(np.array(p, np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA) for p in pictures]
-        return list(map(starter.screen.judge, pictures, starter.encode(pictures)))
-
-    return verdicts
+def judge():
+    check = ChestCheck.shipped()
+    return lambda picture: check.judge(
+        cv2.resize(np.array(picture, np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +118,7 @@ def chest(samples):
     return read_picture(samples / "RG1_UNCR.dcm", SIDE)
 
 
-def test_the_starter_accepts_a_chest_film_however_it_was_exported(judge, chest):
+def test_a_chest_film_is_accepted_as_whole_however_it_was_exported(judge, chest):
     image = Image.fromarray(np.round(255 * chest).astype(np.uint8))
     exports = [
         image,
@@ -145,28 +128,56 @@ def test_the_starter_accepts_a_chest_film_however_it_was_exported(judge, chest):
         image.rotate(8, Image.Resampling.BILINEAR),
         image.filter(ImageFilter.UnsharpMask),
     ]
-    assert judge(np.asarray(export) / 255 for export in exports) == [FRONTAL] * len(exports)
+    verdicts = [judge(np.asarray(export) / 255) for export in exports]
+    assert {(v.view, v.mirrored, v.projection, v.anatomy.not_shown) for v in verdicts} == {("frontal", False, "PA", ())}
 
 
-def test_the_starter_says_what_is_wrong_with_a_turned_negative_or_mirrored_film(judge, chest):
-    reasons = [verdict.problem for verdict in judge([*(np.rot90(chest, k) for k in (1, 2, 3)), 1 - chest, 0 * chest])]
+def test_two_encodings_of_a_film_have_nearly_the_same_ratio(judge, chest):
+    _, file = cv2.imencode(".jpg", np.round(255 * chest).astype(np.uint8), (cv2.IMWRITE_JPEG_QUALITY, 75))
+    first, second = (judge(p).anatomy.measurements.cardiothoracic_ratio for p in (chest, cv2.imdecode(file, 0) / 255))
+    assert first == pytest.approx(second, abs=0.005)
+
+
+def test_it_says_what_is_wrong_with_a_turned_negative_or_mirrored_film(judge, chest):
+    reasons = [judge(picture).problem for picture in [*(np.rot90(chest, k) for k in (1, 2, 3)), 1 - chest, 0 * chest]]
     for word, reason in zip(["sideways", "upside down", "sideways", "negative", "blank"], reasons, strict=True):
         assert word in reason
-    assert judge([np.fliplr(chest)]) == [MIRRORED]
+    assert judge(np.fliplr(chest)).mirrored
 
 
-def test_the_starter_refuses_other_body_parts_slices_patterns_and_photographs(judge, samples):
+@pytest.mark.parametrize(
+    ("kept", "part"),
+    [
+        (np.s_[70:], "apices"),
+        (np.s_[:140], "bases"),
+        (np.s_[:, 65:], "right lung edge"),
+        (np.s_[:, :190], "left lung edge"),
+    ],
+)
+def test_it_names_the_part_of_the_lungs_that_is_cropped_or_covered(judge, chest, kept, part):
+    shuttered = np.zeros_like(chest)
+    shuttered[kept] = chest[kept]
+    assert judge(chest[kept]).anatomy.not_shown == judge(shuttered).anatomy.not_shown == (part,)
+
+
+def test_it_refuses_other_body_parts_slices_patterns_and_photographs(judge, samples):
     names = "RG3_UNCR", "693_UNCR", "MR2_UNCR", "US1_UNCR", "OT-PAL-8-face", "mlut_18", "vlut_04"
     pictures = [read_picture(samples / f"{name}.dcm", SIDE) for name in names]
     pictures += [photograph.mean(2) / 255 for photograph in load_sample_images().images]
-    assert [verdict.view for verdict in judge(pictures)] == [None] * len(pictures)
+    assert [judge(picture).view for picture in pictures] == [None] * len(pictures)
 
 
-def test_features_that_are_not_numbers_never_pass(starter, chest):
-    assert starter.screen.judge(chest, np.full_like(starter.encode([chest])[0], np.nan)).problem
+def test_a_picture_that_is_not_numbers_never_passes(judge, chest):
+    assert judge(np.where(chest > 0.9, np.nan, chest)).problem
 
 
-def test_the_starter_tells_the_views_of_real_studies(judge, data):
+def test_threads_that_share_it_get_the_same_verdicts(judge, chest):
+    pictures = [chest, np.fliplr(chest), chest[70:], 1 - chest] * 3
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(judge, pictures)) == list(map(judge, pictures))
+
+
+def test_it_tells_the_views_of_real_studies(judge, data):
     studies = [study for study in read_dataset(data / "iu-xray") if study.split == "val"][:10]
-    verdicts = judge(read_picture(path, SIDE) for study in studies for path in study.images[:2])
-    assert verdicts == [FRONTAL, LATERAL] * 10
+    views = [judge(read_picture(path, SIDE)).view for study in studies for path in study.images[:2]]
+    assert views == ["frontal", "lateral"] * 10
