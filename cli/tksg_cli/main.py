@@ -17,6 +17,7 @@ from tksg_cli.importing import import_studies
 from tksg_cli.index import index
 from tksg_cli.label import label
 from tksg_cli.pack import pack
+from tksg_cli.queue import queue
 from tksg_cli.rate import rate
 from tksg_cli.report import demo, report
 from tksg_cli.review import review
@@ -35,6 +36,7 @@ app.command()(demo)
 app.command()(review)
 app.command()(serve)
 app.command("import")(import_studies)
+app.add_typer(queue, name="queue")
 app.command()(label)
 app.command()(chain)
 app.command()(evaluate)

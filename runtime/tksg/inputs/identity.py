@@ -1,15 +1,13 @@
 """Whose study it is, read from its files for a document. A value is copied as it stands, or not at all."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import pydicom
 from pydicom import Dataset
 from pydicom.datadict import dictionary_description, dictionary_VR
 
-from tksg.inputs.dicom_header import sop_class, text
+from tksg.inputs.dicom_header import read_header, sop_class, text
 from tksg.inputs.files import explained, stamp_of
 from tksg.inputs.order import Order, read_order
 from tksg.inputs.sources import Source, UnreadableError
@@ -69,7 +67,7 @@ def read_identity(sources: Sequence[Source]) -> Identity:
     with explained():
         for source in sources:
             if source.dicom and source.tags != Source("").tags:  # else not even its header could be read
-                headers.append(pydicom.dcmread(source.path, stop_before_pixels=True, force=True))
+                headers.append(read_header(Path(source.path), source.conventions.charset))
                 if stamp_of(Path(source.path).stat()) != source.stamp:
                     raise UnreadableError("A file has changed since it was read. Run the command again.")
         return identity_of(headers)
@@ -82,8 +80,6 @@ def identity_of(headers: Sequence[Dataset]) -> Identity:
         return next(filter(None, (text(header, keyword) for header in headers)), "")
 
     found = {keyword: value for keyword in COPIED if (value := first(keyword))}
-    with suppress(UnicodeError, KeyError):  # undeclared UTF-8, which no name in Latin-1 passes for
-        found["PatientName"] = found["PatientName"].encode("latin-1").decode()
     valid = {keyword: value for keyword, value in found.items() if is_valid(dictionary_VR(keyword), value)}
     images = [Instance(str(sop_class(h)), text(h, "SeriesInstanceUID"), text(h, "SOPInstanceUID")) for h in headers]
     named = [image for image in images if all(is_valid("UI", uid) for uid in vars(image).values())]

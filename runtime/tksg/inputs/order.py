@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydicom import Dataset
 
-from tksg.inputs.dicom_header import text
+from tksg.inputs.dicom_header import items, text
 from tksg.inputs.valid_values import is_valid
 
 
@@ -41,21 +41,19 @@ class Order:
 def read_order(dataset: Dataset) -> Order:
     """From the top level, or else from the request that has the study's accession number."""
     accession = text(dataset, "AccessionNumber")
-    requests = [
-        r for r in _items(dataset, "RequestAttributesSequence") if text(r, "AccessionNumber") in ("", accession)
-    ]
+    requests = [r for r in items(dataset, "RequestAttributesSequence") if text(r, "AccessionNumber") in ("", accession)]
     places = [dataset, *requests[:1]]
 
     def value(keyword: str, representation: str = "LO") -> str:
         return next(filter(None, (_value(place, keyword, representation) for place in places)), "")
 
-    def items(keyword: str) -> list[Dataset]:
-        return [item for place in places for item in _items(place, keyword)]
+    def found(keyword: str) -> list[Dataset]:
+        return [item for place in places for item in items(place, keyword)]
 
     def issuer(keyword: str) -> Issuer:
-        return next(map(_issuer, items(keyword)), Issuer())
+        return next(map(_issuer, found(keyword)), Issuer())
 
-    codes = map(_code, [*items("RequestedProcedureCodeSequence"), *items("ProcedureCodeSequence")])
+    codes = map(_code, [*found("RequestedProcedureCodeSequence"), *found("ProcedureCodeSequence")])
     return Order(
         placer=value("PlacerOrderNumberImagingServiceRequest"),
         filler=value("FillerOrderNumberImagingServiceRequest"),
@@ -67,10 +65,6 @@ def read_order(dataset: Dataset) -> Order:
         accession_issuer=issuer("IssuerOfAccessionNumberSequence"),
         patient_issuer=issuer("IssuerOfPatientIDQualifiersSequence"),
     )
-
-
-def _items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    return list(dataset[keyword].value) if keyword in dataset and dataset[keyword].VR == "SQ" else []
 
 
 def _value(dataset: Dataset, keyword: str, representation: str) -> str:

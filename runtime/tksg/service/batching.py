@@ -14,14 +14,17 @@ class Batcher:
     """Nobody waits for a batch to fill. The queue is as bounded as its callers are, since each waits for its own."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+        self.pipeline, self.size = pipeline, pipeline.drafter.batch_size
         self._waiting = queue.SimpleQueue[tuple[Study, Future[Record]] | None]()
+
+    def __len__(self) -> int:
+        return self._waiting.qsize()
 
     def report(self, studies: Sequence[Study]) -> list[Record]:
         """One batch at a time, so that a large call does not hold up the small ones."""
-        records, size = [], self.pipeline.engine.batch_size
-        for start in range(0, len(studies), size):
-            jobs = [(study, Future[Record]()) for study in studies[start : start + size]]
+        records = []
+        for start in range(0, len(studies), self.size):
+            jobs = [(study, Future[Record]()) for study in studies[start : start + self.size]]
             for job in jobs:
                 self._waiting.put(job)
             records += [future.result() for _, future in jobs]
@@ -31,14 +34,14 @@ class Batcher:
         while job := self._waiting.get():
             jobs = [job]
             with suppress(queue.Empty):
-                while len(jobs) < 4 * self.pipeline.engine.batch_size:
+                while len(jobs) < 4 * self.size:
                     if not (job := self._waiting.get_nowait()):
                         self.close()
                         break
                     jobs.append(job)
             futures = iter(future for _, future in jobs)
             try:
-                for results in self.pipeline.run((study for study, _ in jobs), self.pipeline.engine.batch_size):
+                for results in self.pipeline.run((study for study, _ in jobs), self.size):
                     for result in results:
                         next(futures).set_result(result.record)
             except Exception as error:

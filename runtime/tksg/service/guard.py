@@ -1,15 +1,14 @@
 """What an HTTP request must pass before a byte of its body is read."""
 
-import hmac
-from urllib.parse import urlsplit
-
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tksg.review.web import refusal
 from tksg.service.audit import Audit
 from tksg.service.settings import Http
 
+OPEN = ("/", "/health")  # they hold no patient's data, and need no token
 HINTS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 
 
@@ -17,12 +16,14 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: Http, audit: Audit) -> None:
         self.app, self.settings, self.audit = app, settings, audit
         self.running = 0
-        audit.waiting.labels("http").set_function(lambda: self.running)
+        audit.health.add_queue("http", "Uploads under way", lambda: self.running)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         posted = scope["method"] == "POST"
-        if refusal := self.refusal(scope, Headers(scope=scope), posted):
-            status, reason = refusal
+        if refused := self._refusal(scope, Headers(scope=scope), posted):
+            status, reason = refused
+            if status in (401, 403):
+                self.audit.caller_refused("HTTP", scope["client"][0], reason)
             self.audit.events.labels(f"http {status}").inc()
             return await JSONResponse({"detail": reason}, status, HINTS.get(status))(scope, receive, send)
         self.running += posted
@@ -31,20 +32,14 @@ class Guard:
         finally:
             self.running -= posted
 
-    def refusal(self, scope: Scope, headers: Headers, posted: bool) -> tuple[int, str] | None:
+    def _refusal(self, scope: Scope, headers: Headers, posted: bool) -> tuple[int, str] | None:
         settings = self.settings
         if not settings.admits(scope["client"][0]):
             return 403, "This address is not among the allowed callers."
-        if settings.token and scope["path"] != "/health":
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            right = hmac.compare_digest(token.strip().encode("latin-1"), settings.token.get_secret_value().encode())
-            if not (right and scheme.lower() == "bearer"):
-                return 401, "Send the service's token in the header Authorization: Bearer TOKEN."
-        elif not settings.token:  # any page that is open in a browser on an admitted machine could call
-            names = ("localhost", str(settings.host))
-            renamed = settings.host.is_loopback and urlsplit(f"//{headers.get('host', '')}").hostname not in names
-            if renamed or "origin" in headers:
-                return 403, "A call from a web page, or under another host name, needs a token in the settings."
+        token, path = settings.token.get_secret_value() if settings.token else None, scope["path"]
+        browser = settings.host.is_loopback or "origin" in headers or path == "/v1/status"
+        if refused := refusal(scope, None if path in OPEN else token, check_host=not token and browser):
+            return refused
         if not posted:
             return None
         if "transfer-encoding" in headers or "content-length" not in headers:

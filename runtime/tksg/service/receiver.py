@@ -1,6 +1,8 @@
-"""The DICOM receiver: C-ECHO, and C-STORE of radiographs into the spool."""
+"""The DICOM receiver: C-ECHO, and C-STORE of whatever a study holds. Films and rejection notes go into the spool."""
 
+import socket
 import socketserver
+import sys
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,27 +12,21 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import AE, evt
+from pynetdicom import AE, _config, evt
 from pynetdicom.association import Association
 from pynetdicom.transport import ThreadedAssociationServer
 
 from tksg.atomic_files import replacing
-from tksg.errors import TksgError
-from tksg.inputs.files import read_source
-from tksg.inputs.identity import read_identity
+from tksg.errors import TksgError, printable
 from tksg.outputs.dicom import IMPLEMENTATION, implementation_name
 from tksg.service.audit import Audit
-from tksg.service.settings import Dicom
-from tksg.service.spool import Spool, digest
+from tksg.service.layout import digest
+from tksg.service.objects import IMAGES, UnfileableError, filing
+from tksg.service.settings import Settings
+from tksg.service.spool import Spool
 from tksg.workers import WorkerLostError, Workers
 
 VERIFICATION = "1.2.840.10008.1.1"
-IMAGES = (
-    uid.ComputedRadiographyImageStorage,
-    uid.DigitalXRayImageStorageForPresentation,
-    uid.DigitalXRayImageStorageForProcessing,
-    uid.SecondaryCaptureImageStorage,
-)
 SYNTAXES = (  # the preferred ones first, so that no sender is asked to lose detail
     *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian),
     *(uid.DeflatedExplicitVRLittleEndian, uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless),
@@ -49,17 +45,17 @@ def application(title: str) -> AE:
     return entity
 
 
-def filing(path: str) -> tuple[str, str]:
-    """In a reader process: the keys of an image's study and instance. Raises if no SR could be filed with it."""
-    source = read_source(path)
-    if obstacle := read_identity([source]).obstacle:
-        raise TksgError(source.problem.reason if source.problem and not source.tags.study_uid else obstacle)
-    tags = source.tags
-    return digest((tags.study_uid, tags.patient_id, tags.name_digest)), digest(tags.instance_uid)
-
-
 class Server(ThreadedAssociationServer):
-    settings: Dicom
+    receiver: "Receiver"
+
+    def server_bind(self) -> None:
+        """pynetdicom sets SO_REUSEADDR, with which Windows lets a second service bind the same port."""
+        assert self.socket
+        if sys.platform == "win32":
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+            self.socket.bind(self.server_address)
+        else:
+            super().server_bind()
 
     def get_request(self) -> tuple[Any, Any]:
         """The TLS handshake waits for the association's own thread, or one silent caller would stop all others."""
@@ -71,23 +67,29 @@ class Server(ThreadedAssociationServer):
         return connection, address
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self.settings.admits(client_address[0])
+        if not (admitted := self.receiver.settings.admits(client_address[0])):
+            self.receiver.audit.caller_refused("DICOM", client_address[0], "The address is not in dicom.allow.")
+        return admitted
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
             if self.ssl_context:
                 request.do_handshake()
         except OSError:
+            self.receiver.audit.caller_refused("DICOM", client_address[0], "The TLS handshake failed.")
             self.shutdown_request(request)
         else:
             super().process_request_thread(request, client_address)
 
 
 class Receiver:
-    def __init__(self, settings: Dicom, spool: Spool, scratch: Path, workers: Workers, audit: Audit) -> None:
-        self.settings, self.spool, self.scratch, self.workers, self.audit = settings, spool, scratch, workers, audit
+    def __init__(self, settings: Settings, spool: Spool, scratch: Path, workers: Workers, audit: Audit) -> None:
+        assert settings.dicom
+        self.settings, self.conventions = settings.dicom, settings.conventions
+        self.spool, self.scratch, self.workers, self.audit = spool, scratch, workers, audit
         self._studies: dict[Association, set[str]] = defaultdict(set)
         self._bytes = Counter[Association]()  # of the image that is arriving
+        self._others = Counter[Association]()  # the objects that were set aside
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -95,12 +97,13 @@ class Receiver:
         entity.require_called_aet, entity.require_calling_aet = True, settings.callers
         entity.maximum_associations = settings.max_associations
         entity.add_supported_context(VERIFICATION)
-        for kind in IMAGES:
-            entity.add_supported_context(kind, SYNTAXES)
+        _config.UNRESTRICTED_STORAGE_SERVICE = True  # a sender gives up on a study if one of its classes is rejected
         server = entity.make_server(
             (str(settings.host), settings.port),
             ssl_context=settings.tls.context(True) if settings.tls else None,
             evt_handlers=[
+                (evt.EVT_REQUESTED, self.prefer),
+                (evt.EVT_REJECTED, self.rejected),
                 (evt.EVT_C_STORE, self.store),
                 (evt.EVT_DATA_RECV, self.count),
                 (evt.EVT_CONN_CLOSE, self.end),
@@ -108,7 +111,7 @@ class Receiver:
             server_class=Server,
         )
         assert isinstance(server, Server)
-        server.settings = settings
+        server.receiver = self
         threading.Thread(target=server.serve_forever, name="tksg-receiver", daemon=True).start()
         try:
             yield
@@ -116,6 +119,20 @@ class Receiver:
             socketserver.BaseServer.shutdown(server)  # pynetdicom's own is for the servers that it started itself
             entity.shutdown()
             server.server_close()
+
+    def prefer(self, event: evt.Event) -> None:
+        """An unrestricted receiver takes the first transfer syntax of each context, so ours is put first."""
+        assert event.assoc.requestor.primitive
+        ranks = {syntax: rank for rank, syntax in enumerate(SYNTAXES)}
+        for context in event.assoc.requestor.primitive.presentation_context_definition_list:
+            context.transfer_syntax.sort(key=lambda syntax: ranks.get(syntax, len(ranks)))
+
+    def rejected(self, event: evt.Event) -> None:
+        request, answer = event.assoc.requestor.primitive, event.assoc.acceptor.primitive
+        assert request
+        assert answer
+        reason = f"{answer.reason_str}: {request.calling_ae_title} called {request.called_ae_title}."
+        self.audit.caller_refused("DICOM", event.assoc.requestor.address, printable(reason))
 
     def count(self, event: evt.Event) -> None:
         self._bytes[event.assoc] += len(event.data)
@@ -125,30 +142,47 @@ class Receiver:
 
     def end(self, event: evt.Event) -> None:
         self._bytes.pop(event.assoc, None)
+        if others := self._others.pop(event.assoc, 0):
+            self.audit.note("not films", caller=event.assoc.requestor.ae_title, objects=others)
         self.spool.leave(self._studies.pop(event.assoc, set()))
 
     def store(self, event: evt.Event) -> int | Dataset:
-        """Success means that the image would outlast a power cut."""
+        """For a film, success means that it would outlast a power cut."""
         self._bytes.pop(event.assoc, None)
+        kind = str(event.request.AffectedSOPClassUID)
+        wanted = kind in (*IMAGES, uid.KeyObjectSelectionDocumentStorage)
+        if not (wanted or self.settings.keep_images):
+            self._others[event.assoc] += 1
+            return 0
         try:
             with TemporaryDirectory(dir=self.scratch) as folder:
                 with replacing(path := Path(folder, "image.dcm")) as file:
                     file.write(content := event.encoded_dataset())
-                key, instance = self.workers.submit(filing, str(path)).result()
+                arguments = path, kind, digest(content), self.conventions
+                place = self.workers.submit(filing, *arguments).result() if wanted else None
                 studies = self._studies[event.assoc]
-                if not self.spool.add(key, f"{instance}-{digest(content)}.dcm", path, key not in studies):
-                    return self._refuse(event, OUT_OF_RESOURCES, "Busy: too many images are waiting.")
-                studies.add(key)
+                if not place:
+                    self.spool.keep(f"other-{digest(content)}.dcm", path)
+                    self._others[event.assoc] += 1
+                    return 0
+                if not self.spool.add(place.key, place.name, path, place.key not in studies):
+                    return self._refuse(event, OUT_OF_RESOURCES, "Busy: too many images are waiting.", place.study)
+                studies.add(place.key)
         except OSError as error:
             return self._refuse(event, OUT_OF_RESOURCES, f"The image cannot be stored: {error.strerror}.")
-        except (TksgError, WorkerLostError) as error:
+        except UnfileableError as error:
+            return self._refuse(event, CANNOT_UNDERSTAND, error.reason, error.study)
+        except TksgError as error:
             return self._refuse(event, CANNOT_UNDERSTAND, str(error))
+        except WorkerLostError as error:
+            return self._refuse(event, CANNOT_UNDERSTAND, f"The reader {error} on the header.")
         self.audit.events.labels("received").inc()
         return 0
 
-    def _refuse(self, event: evt.Event, code: int, reason: str) -> Dataset:
-        caller = event.assoc.requestor
-        self.audit.note("image refused", caller=caller.ae_title, address=caller.address, reason=reason)
+    def _refuse(self, event: evt.Event, code: int, reason: str, study: str = "") -> Dataset:
+        caller, study = event.assoc.requestor, printable(study[:64])
+        what = f"An image{f' of study {study}' if study else ''} from {caller.ae_title} was refused"
+        self.audit.failed("image refused", what, reason, caller=caller.ae_title, address=caller.address, study=study)
         status = Dataset()
         status.Status, status.ErrorComment = code, reason[:64]
         return status

@@ -4,16 +4,17 @@ import logging
 import shutil
 import socket
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 
 import uvicorn
 from filelock import FileLock, Timeout
 from pynetdicom import _config
 
+from tksg.atomic_files import PRIVATE_FOLDER
 from tksg.errors import TksgError
 from tksg.outputs.layout import check_installed
 from tksg.records import Record
@@ -21,15 +22,24 @@ from tksg.reporter import Reporter
 from tksg.service.api import make_api
 from tksg.service.audit import Audit
 from tksg.service.batching import Batcher
-from tksg.service.delivery import Delivery
+from tksg.service.crashes import CrashGuard
+from tksg.service.delivery import Delivery, Destination
 from tksg.service.drafting import Drafting
 from tksg.service.guard import Guard
+from tksg.service.health import Health, log_crash
+from tksg.service.layout import AUDIT_LOG, FOLDERS
+from tksg.service.mllp import MllpDestination
+from tksg.service.outbox import Outbox
+from tksg.service.pacs import PacsDestination
+from tksg.service.queues import set_aside_paths
 from tksg.service.receiver import Receiver
-from tksg.service.settings import Dicom, Http, Pacs, Settings, Watch
+from tksg.service.retention import delete_old
+from tksg.service.settings import COLLECTED, Dicom, Http, Remote, Settings, Watch
 from tksg.service.spool import Spool
-from tksg.service.watching import Watcher
+from tksg.service.watching import FolderGoneError, Watcher
 
-PAUSE, RETRY_SECONDS, GRACE_SECONDS = 0.1, 10, 30
+PAUSE, RETRY_SECONDS, GRACE_SECONDS, RETENTION_SECONDS = 0.1, 10, 30, 3600
+LEAST_FREE = 32 << 20  # bytes: room for a film
 log = logging.getLogger(__name__)
 
 
@@ -39,33 +49,53 @@ class StoppedError(Exception):
 
 class Service:
     def __init__(self, settings: Settings, stack: ExitStack, stop: threading.Event) -> None:
-        self.stack, self.stop, self.crashed = stack, stop, False
-        self.failures: dict[str, str] = {}  # by part
-        self.delivery: Delivery | None = None
-        settings.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.settings, self.stack, self.stop, self.crashed = settings, stack, stop, False
+        settings.folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         try:
             stack.enter_context(FileLock(settings.folder / "lock", timeout=0, mode=0o600))
         except Timeout:
             raise TksgError(f"Another service uses {settings.folder}. Stop it, or choose another folder.") from None
         self.scratch = settings.folder / ".tksg-scratch"
         shutil.rmtree(self.scratch, ignore_errors=True)  # uploads that a kill left behind
-        self.scratch.mkdir(0o700)
-        self.audit = Audit(settings.folder / "audit.jsonl")
-        self.reporter = stack.enter_context(Reporter(settings.model, settings.backend))
-        self.pipeline = replace(self.reporter.pipeline, ignored=settings.ignore_tags)
-        log.info(self.pipeline.engine.backend_note)
+        for path in self.scratch, *(settings.folder / name for name in FOLDERS):
+            path.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        self.health = Health()
+        self.health.checks += [self._set_aside, self._disk]
+        self.health.add_queue("set aside", "Set aside", lambda: len(set_aside_paths(settings.folder)))
+        self.audit = Audit(settings.folder / AUDIT_LOG, self.health)
+        check_installed([*settings.kinds, *settings.watched_formats])
+        self.reporter = stack.enter_context(Reporter(settings.model, settings.backend, style=settings.style))
+        loaded = self.reporter.pipeline
+        guarded = CrashGuard(loaded.drafter, settings.folder, loaded.model.hash)
+        self.pipeline = replace(loaded, drafter=guarded, ignored=settings.ignore_tags)
+        log.info(guarded.backend_note)
         self.batcher = Batcher(self.pipeline)
+        self.health.add_queue("model", "Studies waiting for the model", self.batcher.__len__)
         self._thread("batcher", self.batcher.run, self.batcher.close)
-        self.audit.note("started", model=asdict(self.pipeline.model))
-        if settings.dicom and settings.pacs:
-            self._receive(settings.dicom, settings.pacs, settings.folder)
+        self.audit.note("started", model=asdict(self.pipeline.model), silent=settings.silent)
+        if settings.silent:
+            log.info("Silent mode: drafts are kept for `tksg audit`, and nothing is sent.")
+        if settings.dicom:
+            self._receive(settings.dicom)
         if settings.watch:
             self._watch(settings.watch)
         if settings.http:
             self._answer(settings.http)
+        if settings.retention:
+            self._repeat(
+                "Retention", partial(delete_old, settings.folder, settings.retention, self.audit), RETENTION_SECONDS
+            )
 
-    def problems(self) -> list[str]:
-        return list(filter(None, [*self.failures.values(), self.delivery.problem if self.delivery else None]))
+    def _set_aside(self) -> str | None:
+        count = len(set_aside_paths(self.settings.folder))
+        return f"Results or studies are set aside: {count}. See `tksg queue list`." if count else None
+
+    def _disk(self) -> str | None:
+        try:
+            full = shutil.disk_usage(self.settings.folder).free < LEAST_FREE
+        except OSError as error:
+            return f"The service's folder cannot be read: {error.strerror}."
+        return "The disk of the service's folder is full." if full else None
 
     def _thread(self, name: str, work: Callable[[], object], end: Callable[[], object]) -> None:
         """A part that dies stops the service, so that its supervisor starts it again."""
@@ -75,8 +105,8 @@ class Service:
                 work()
             except StoppedError:
                 pass
-            except BaseException:
-                log.exception("The %s has failed.", name)
+            except BaseException as error:
+                log_crash(name, error)
                 self.crashed = True
                 self.stop.set()
 
@@ -84,32 +114,53 @@ class Service:
         self.stack.callback(thread.join, GRACE_SECONDS)
         self.stack.callback(end)
 
-    def _repeat(self, name: str, step: Callable[[], bool], pause: float = PAUSE) -> None:
+    def _repeat(self, name: str, step: Callable[[], bool], pause: float = PAUSE, retry: float = RETRY_SECONDS) -> None:
+        """`step` says whether there is more to do at once. A full disk or a lost share may come back."""
+
         def work() -> None:
             while not self.stop.is_set():
                 try:
                     wait = 0 if step() else pause
-                    self.failures.pop(name, None)
-                except (TksgError, OSError) as error:  # a full disk or a lost share may come back
-                    if self.failures.get(name) != str(error):
-                        log.error("The %s waits: %s", name, error)
-                    self.failures[name], wait = str(error), RETRY_SECONDS
+                    self.health.report(name, None)
+                except FolderGoneError as error:
+                    self.health.report(name, str(error))
+                    wait = retry
+                except (TksgError, OSError) as error:  # its text may name a study, so it is no reason
+                    cause = getattr(error, "strerror", None) or getattr(error.__cause__, "strerror", None)
+                    self.health.report(name, f"{name} is held up: {cause or 'the log says why'}.", str(error))
+                    wait = retry
                 self.stop.wait(wait)
 
         self._thread(name, work, self.stop.set)
 
-    def _receive(self, dicom: Dicom, pacs: Pacs, folder: Path) -> None:
+    def _receive(self, dicom: Dicom) -> None:
+        settings = self.settings
         _config.LOG_HANDLER_LEVEL = "none"
-        logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)  # it would log each retry, and data sets
-        spool = Spool(folder, int(dicom.max_waiting_mib * 2**20), dicom.keep_images)
-        self.audit.waiting.labels("dicom").set_function(spool.__len__)
-        self.delivery = Delivery(pacs, dicom.ae_title, spool, self.audit)
+        for library in "pynetdicom", "pydicom":  # they would log each retry, and quote data sets
+            logging.getLogger(library).setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", module="pydicom")
+        spool = Spool(settings.folder, int(dicom.max_waiting_mib * 2**20), dicom.keep_images)
+        self.health.add_queue("dicom", "Received studies, not yet drafted", spool.__len__)
+        self.health.checks.append(
+            lambda: "Images are refused: dicom.max_waiting_mib is reached." if spool.full else None
+        )
         with _binding("DICOM", dicom):
             self.stack.enter_context(
-                Receiver(dicom, spool, self.scratch, self.pipeline.workers, self.audit).listening()
+                Receiver(settings, spool, self.scratch, self.pipeline.workers, self.audit).listening()
             )
-        self._repeat("drafting", Drafting(spool, self.batcher, self.audit, dicom.still_seconds).step)
-        self._repeat("delivery", self.delivery.step)
+        drafting = Drafting(settings, spool, self.batcher, self.audit)
+        self._repeat("Drafting", drafting.step, retry=min(RETRY_SECONDS, 4 * dicom.still_seconds))
+        if settings.pacs and not settings.silent:
+            pacs = PacsDestination(settings.pacs, dicom.ae_title)
+            self._deliver("pacs", pacs, settings.pacs, settings.pacs.ae_title)
+        if settings.hl7 and not settings.silent:
+            self._deliver("hl7", MllpDestination(settings.hl7), settings.hl7, settings.hl7.host)
+
+    def _deliver(self, name: str, destination: Destination, remote: Remote, receiver: str) -> None:
+        outbox = Outbox(self.settings.folder)
+        delivery = Delivery(destination, remote.retry_seconds, outbox, self.audit, {name: receiver})
+        self.health.add_queue(name, f"Results waiting for {destination.name}", lambda: len(delivery.waiting()))
+        self._repeat(f"The outbox for {destination.name}", delivery.step)
 
     def _watch(self, watch: Watch) -> None:
         def observe(records: list[Record]) -> None:
@@ -119,13 +170,18 @@ class Service:
 
         if not watch.folder.is_dir():
             raise TksgError(f"The watched folder {watch.folder} does not exist. Make it first.")
-        check_installed(watch.formats)
+        if self.settings.silent and (found := [name for name in COLLECTED if (watch.out / name).exists()]):
+            raise TksgError(
+                f"Silent mode: {watch.out} holds {found[0]}/, which others may collect. Choose another watch.out."
+            )
         self.reporter.pipeline = replace(self.pipeline, observe=observe)
-        self._repeat("watcher", Watcher(watch, self.reporter, self.pipeline.ignored).step, watch.still_seconds / 4)
+        watcher = Watcher(self.settings, self.reporter)
+        self.health.add_queue("folder", "Files in the watched folder, not yet read", watcher.__len__)
+        self._repeat("The watched folder", watcher.step, watch.still_seconds / 4, watch.still_seconds)
         log.info("Watching %s, into %s.", watch.folder, watch.out)
 
     def _answer(self, http: Http) -> None:
-        api = Guard(make_api(self.batcher, self.audit, self.scratch, self.problems), http, self.audit)
+        api = Guard(make_api(self.settings, self.batcher, self.audit, self.scratch), http, self.audit)
         config = uvicorn.Config(
             api,
             interface="asgi3",
@@ -137,6 +193,7 @@ class Service:
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         config.load()
+        logging.getLogger("uvicorn").setLevel(logging.CRITICAL)  # it would repeat a failure, with the error's own text
         config.ssl = http.tls.context(True) if http.tls else None
         family = socket.AF_INET6 if http.host.version == 6 else socket.AF_INET
         with _binding("HTTP", http):
@@ -165,6 +222,6 @@ def serve(settings: Settings, stop: threading.Event) -> None:
         service = Service(settings, stack, stop)
         log.info("Ready.")
         while not stop.wait(1):  # Windows delivers no signal during an endless wait
-            pass
+            service.audit.flush()
     if service.crashed:
         raise TksgError("The service has stopped on the failure above. Nothing that it acknowledged is lost.")

@@ -2,6 +2,7 @@
 
 import ssl
 import tomllib
+from dataclasses import fields
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Annotated, Self
@@ -18,17 +19,31 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from pydicom.datadict import tag_for_keyword
 
 from tksg.errors import TksgError
+from tksg.inputs.conventions import Conventions, Polarity
 from tksg.inputs.eligibility import Rule
 from tksg.inputs.grouping import Group
-from tksg.outputs.layout import DEFAULT_FORMATS, Format
+from tksg.outputs.document import Routing
+from tksg.outputs.layout import DEFAULT_FORMATS, DOCUMENTS, Format
+from tksg.service.outbox import Kind, Object
+
+COLLECTED = {name: output.format for name, output in DOCUMENTS.items() if output.collected}  # by other systems
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return (Path(info.context or "") / path.expanduser()).resolve()
 
 
+def _known_keyword(keyword: str) -> str:
+    if tag_for_keyword(keyword) is None:
+        raise ValueError("this is no DICOM keyword; write it as in StudyDescription")
+    return keyword
+
+
+Keyword = Annotated[str, AfterValidator(_known_keyword)]
+Name = Annotated[str, Field(pattern=r"^[ -~]{0,20}$")]  # HL7's HD-1
 Place = Annotated[Path, AfterValidator(_beside_the_file)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Title = Annotated[str, Field(pattern=r"^[!-\[\]-~][ -\[\]-~]{0,15}$")]  # PS3.5 6.2, AE
@@ -106,12 +121,33 @@ class Dicom(Listener):
         return self
 
 
-class Pacs(Section):
-    host: str
+class Remote(Section):
+    host: str = Field(min_length=1)
     port: Port
-    ae_title: Title
     tls: Tls | None = None
     retry_seconds: Positive = 30
+
+
+class Pacs(Remote):
+    ae_title: Title
+    objects: list[Object] = Field(default=["sr"], min_length=1)
+
+
+class Hl7(Remote):
+    sending_application: Name = Routing.sending_application
+    sending_facility: Name = ""
+    receiving_application: Name = ""
+    receiving_facility: Name = ""
+
+
+class Filter(Section):
+    only: dict[Keyword, list[str]] = {}
+    skip: dict[Keyword, list[str]] = {}
+
+
+class Retention(Section):
+    ledger_days: Positive | None = None
+    images_days: Positive | None = None
 
 
 class Watch(Section):
@@ -127,17 +163,50 @@ class Settings(Section):
     model: Place | None = None
     backend: str = "auto"
     ignore_tags: list[Rule] = []
+    polarity: Polarity = "either"
+    charset: str = ""
+    style: Place | None = None
+    silent: bool = False
+    filter: Filter | None = None
+    retention: Retention | None = None
     http: Http | None = None
     dicom: Dicom | None = None
     pacs: Pacs | None = None
+    hl7: Hl7 | None = None
     watch: Watch | None = None
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions(self.polarity, self.charset)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """The results that a received study gets."""
+        kinds: list[Kind] = [*dict.fromkeys(self.pacs.objects)] if self.pacs else []
+        if self.hl7:
+            kinds.append("hl7")
+        return [] if self.silent else kinds
+
+    @property
+    def watched_formats(self) -> list[Format]:
+        formats = self.watch.formats if self.watch else ()
+        return [format for format in formats if not (self.silent and format in COLLECTED.values())]
+
+    @property
+    def routing(self) -> Routing:
+        return Routing(**self.hl7.model_dump(include={f.name for f in fields(Routing)})) if self.hl7 else Routing()
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        Conventions(self.polarity, self.charset)  # which checks them
         if not (self.http or self.dicom or self.watch):
             raise ValueError("add one of the tables [http], [dicom] and [watch]")
-        if bool(self.dicom) != bool(self.pacs):
-            raise ValueError("[dicom] and [pacs] go together: one receives the images, and the other gets the reports")
+        if self.dicom and not (self.pacs or self.hl7 or self.silent):
+            raise ValueError("[dicom] needs [pacs] or [hl7] to send its results to, or silent = true")
+        if (self.pacs or self.hl7) and not self.dicom:
+            raise ValueError("[pacs] and [hl7] get the results of received studies, so they need [dicom]")
+        if self.silent and not (self.dicom or self.watch):
+            raise ValueError("silent = true needs [dicom] or [watch], to have studies to draft")
         if self.watch and (self.folder.is_relative_to(self.watch.folder) or self.watch.out == self.watch.folder):
             raise ValueError("folder may not lie inside watch.folder, and watch.out must be another folder")
         return self

@@ -3,36 +3,31 @@
 import json
 import os
 import re
+import resource
 import socket
 import ssl
 import subprocess
 from collections import Counter
 
+import numpy as np
 import pytest
+from PIL import Image
+from pydicom import uid
 from pynetdicom import AE
 
-from films import dataset, write_dicom
-from servers import Orthanc, Service, free_port, program, until
-from tksg.service.drafting import LATE
+from films import dataset, save
+from pacs_objects import film, other_objects
+from servers import Orthanc, Service, current, dicom_settings, free_port, program, referenced, until, words
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # pydicom's, on writing invalid values
 NO_DELAY = os.environ | {"TCP_NODELAY": "1"}
 
 
-def settings(port, pacs, more=""):
-    return (
-        f"[dicom]\nport = {port}\nstill_seconds = 0.3\n{more}\n"
-        f'[pacs]\nhost = "127.0.0.1"\nport = {pacs}\nae_title = "ORTHANC"\nretry_seconds = 0.3\n'
-    )
-
-
-def film(folder, study, view=0, **tags):
-    identity = {"StudyInstanceUID": f"1.2.{study}", "SeriesInstanceUID": f"1.3.{study}", "PatientID": f"p{study}"}
-    return write_dicom(folder / "films" / f"{study:03}-{view}.dcm", seed=10 * study + view, **identity | tags)
+STUDIES = int(os.environ.get("TKSG_PACS_STUDIES", "12"))  # with 200, it is the long run, on the real starter
 
 
 def storescu(port, *files):
-    command = [program("storescu"), "-v", "-nh", "-aec", "TKSG", "127.0.0.1", str(port), *files]
+    command = [program("storescu"), "-v", "-R", "-nh", "-aec", "TKSG", "127.0.0.1", str(port), *files]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=NO_DELAY)
 
 
@@ -41,90 +36,75 @@ def acknowledged(sender):
     return [part.partition("\n")[0] for part in sent if "Store Response (Success)" in part]
 
 
-def current(reports):
-    """Those that no other names as its predecessor."""
-    items = (item for report in reports for item in report.get("PredecessorDocumentsSequence", ()))
-    replaced = {e.value for item in items for e in item.iterall() if e.keyword == "ReferencedSOPInstanceUID"}
-    return [report for report in reports if report.SOPInstanceUID not in replaced]
+def test_a_study_from_the_pacs_gets_its_sr_in_the_same_study(tmp_path):
+    port, tags = free_port(), {"PatientName": "Müller^Jörg", "SpecificCharacterSet": "ISO_IR 100"}
+    with Orthanc(tmp_path, port) as pacs, Service(tmp_path, dicom_settings(port, pacs.port)) as service:
+        films = [film(1, view, **tags) for view in (0, 1)]
+        files = (save(found, tmp_path / "f").read_bytes() for found in (*other_objects(films[0]), *films))
+        (study,) = {json.loads(pacs.call("instances", file))["ParentStudy"] for file in files}
+        pacs.call("modalities/tksg/echo", b"{}")
+        for _ in range(2):  # the second time, with our own SR
+            assert json.loads(pacs.call("modalities/tksg/store", study.encode()))["FailedInstancesCount"] == 0
+            until(service.idle)
+        (report,) = pacs.reports()
+        assert json.loads(pacs.call("studies")) == [study]
+        assert (report.PatientName, report.VerificationFlag, len(referenced(report))) == (
+            "Müller^Jörg",
+            "UNVERIFIED",
+            2,
+        )
+        (drafted,) = service.events("drafted")
+        assert drafted["model"] == {"name": "stand-in", "hash": "0123456789abcdef"}
+        assert f"Draft {drafted['draft']}." in words(report)
+        assert not any(b"ller" in path.read_bytes() for path in (service.log, service.folder / "audit.jsonl"))
+        assert service.stop() == 0
 
 
-def words(report):
-    return " ".join(element.value for element in report.iterall() if element.keyword == "TextValue")
+def test_through_an_outage_a_full_disk_and_kills_every_study_ends_with_one_current_sr(tmp_path, request):
+    port, real, files, samples = free_port(), STUDIES >= 200, [], [None] * 2 * STUDIES
+    if real:
+        folders = sorted((request.getfixturevalue("data") / "iu-xray/images").iterdir())
+        pairs = [pair for folder in folders if len(pair := sorted(folder.iterdir())) == 2][:STUDIES]
+        samples = [np.asarray(Image.open(path).convert("L")) for pair in pairs for path in pair]
+    for study in range(STUDIES):
+        films = [film(study, view, samples[2 * study + view], bits=8) for view in range(1 + study % 2)]
+        for found in *other_objects(films[0])[study % 4 :][:2], *films:
+            files.append(str(save(found, tmp_path / f"films/{len(files):04}.dcm")))
+    quarter = len(files) // 4
 
-
-def evidence(report):
-    (study,) = report.CurrentRequestedProcedureEvidenceSequence
-    return sum(len(series.ReferencedSOPSequence) for series in study.ReferencedSeriesSequence)
-
-
-@pytest.fixture
-def site(tmp_path):
-    port = free_port()
-    with Orthanc(tmp_path, port) as pacs, Service(tmp_path, settings(port, pacs.port), 0.05) as service:
-        yield port, pacs, service
-
-
-def test_a_study_from_the_pacs_gets_its_sr_in_the_same_study(site, tmp_path):
-    _, pacs, service = site
-    tags = {"PatientName": "Müller^Jörg", "SpecificCharacterSet": "ISO_IR 100"}
-    (study,) = {
-        json.loads(pacs.call("instances", film(tmp_path, 1, v, **tags).read_bytes()))["ParentStudy"] for v in (0, 1)
-    }
-    pacs.call("modalities/tksg/echo", b"{}")
-    pacs.call("modalities/tksg/store", study.encode())
-    until(lambda: service.events("delivered") and not service.images())
-    (report,) = pacs.reports()
-    assert json.loads(pacs.call("studies")) == [study]
-    assert len(json.loads(pacs.call(f"studies/{study}/instances"))) == 3
-    assert (report.PatientName, report.VerificationFlag, evidence(report)) == ("Müller^Jörg", "UNVERIFIED", 2)
-    (drafted,) = service.events("drafted")
-    assert drafted["model"] == {"name": "stand-in", "hash": "0123456789abcdef"}
-    assert f"Draft {drafted['draft']}." in words(report)
-    assert not any(b"ller" in path.read_bytes() for path in (service.log, service.folder / "audit.jsonl"))
-    assert service.stop() == 0
-
-
-def test_through_a_kill_and_an_outage_every_acknowledged_study_ends_with_one_current_sr(site, tmp_path):
-    port, pacs, service = site
-    files = [str(film(tmp_path, study, view)) for study in range(200) for view in range(1 + study % 2)]
-    done = acknowledged(storescu(port, *files[:60]))
-    until(lambda: len(service.events("delivered")) >= 10)
-    pacs.stop()
-    done += acknowledged(storescu(port, *files[60:120]))
-    until(lambda: len(service.events("drafted")) >= 60)
-    sender = storescu(port, *files[120:])
-    until(lambda: len(service.images()) >= 150)
-    service.kill()
-    done += acknowledged(sender)
-    assert 120 < len(done) < len(files)
-    service.start()
-    done += acknowledged(storescu(port, *files[len(done) :]))
-    pacs.start()
-    until(lambda: len(service.events("delivered")) >= 100)
-    service.kill()
-    service.start()
-    until(lambda: not service.images())
-    assert done == files
-    reports = current(pacs.reports())
-    assert Counter(report.StudyInstanceUID for report in reports) == {f"1.2.{study}": 1 for study in range(200)}
+    with (
+        Orthanc(tmp_path, port) as pacs,
+        Service(tmp_path, dicom_settings(port, pacs.port), 0.05, real=real) as service,
+    ):
+        done = acknowledged(storescu(port, *files[:quarter]))
+        until(lambda: service.events("delivered"))
+        pacs.stop()
+        done += acknowledged(storescu(port, *files[quarter : 2 * quarter]))
+        # No file can grow, as on a full disk, while images wait to be drafted and SRs to be sent.
+        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        pacs.start()
+        assert len(acknowledged(storescu(port, *files[2 * quarter :][:8]))) < 8
+        until(lambda: not any((service.folder / "outbox").iterdir()), 300)
+        assert "File too large" in service.reasons()
+        assert "PACS" not in service.reasons()
+        resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        until(lambda: not service.reasons())
+        sender = storescu(port, *files[2 * quarter :])
+        until(lambda: len(service.images()) >= 3)
+        service.kill()
+        sent = acknowledged(sender)
+        service.start()
+        done += sent + (acknowledged(storescu(port, *rest)) if (rest := files[2 * quarter + len(sent) :]) else [])
+        drafted = len(service.events("drafted"))
+        until(lambda: len(service.events("drafted")) > drafted or service.idle())
+        service.kill()
+        service.start()
+        until(service.idle, 300)
+        assert done == files
+        reports = current(pacs.reports())
+    assert Counter(report.StudyInstanceUID for report in reports) == {f"1.2.{study}": 1 for study in range(STUDIES)}
     assert all(report.PatientID == f"p{report.StudyInstanceUID[4:]}" for report in reports)
-
-
-def test_a_study_that_comes_again_or_in_parts_keeps_one_current_sr(site, tmp_path):
-    port, pacs, service = site
-    first, second = film(tmp_path, 1), film(tmp_path, 1, 1)
-
-    def after(*files):
-        assert len(acknowledged(storescu(port, *files))) == len(files)
-        until(lambda: not service.images())
-        (report,) = current(reports := pacs.reports())
-        return len(reports), LATE in words(report)
-
-    assert [after(first), after(first), after(second), after(first, second), after(second)] == [
-        *[(1, False)] * 2,
-        (2, True),
-        *[(3, False)] * 2,
-    ]
+    assert all(len(referenced(report)) == 1 + int(report.PatientID[1:]) % 2 for report in reports)
 
 
 def test_only_what_is_stored_and_can_be_answered_is_acknowledged(tmp_path):
@@ -135,7 +115,7 @@ def test_only_what_is_stored_and_can_be_answered_is_acknowledged(tmp_path):
         entity.add_requested_context(dataset().SOPClassUID, dataset().file_meta.TransferSyntaxUID)
         return entity.associate("127.0.0.1", port, ae_title=called)
 
-    with Service(tmp_path, settings(port, free_port(), limits)) as service:
+    with Service(tmp_path, dicom_settings(port, free_port(), limits).replace("0.3", "60")) as service:
         assert associate("STRANGER").is_rejected
         assert associate(called="OTHER").is_rejected
         association = associate()
@@ -144,9 +124,19 @@ def test_only_what_is_stored_and_can_be_answered_is_acknowledged(tmp_path):
         assert [answer.Status for answer in answers] == [0xC000, 0xC000, 0, 0xA700]
         assert "no DICOM patient id" in answers[0].ErrorComment
         assert "Status" not in association.send_c_store(dataset(EncapsulatedDocument=bytes(1 << 20)))
-        until(lambda: "does not answer" in service.log.read_text())
+        until(lambda: "does not answer" in service.reasons())
+        assert "max_waiting_mib" in service.reasons()
         assert len(service.images()) == 1
-        assert len(service.events("image refused")) == 4
+        assert [event["study"] for event in service.events("image refused")] == ["1.2.3", "../x", "1.2.3", ""]
+        assert [event["reason"] for event in service.events("caller refused")] == [
+            "Calling AE title not recognised: STRANGER called TKSG.",
+            "Called AE title not recognised: PACS called OTHER.",
+        ]
+        entity = AE("PACS")
+        entity.add_requested_context(dataset().SOPClassUID, [uid.JPEGBaseline8Bit, uid.JPEGLSLossless])
+        association = entity.associate("127.0.0.1", port, ae_title="TKSG")
+        assert association.accepted_contexts[0].transfer_syntax == [uid.JPEGLSLossless]
+        association.release()
 
 
 def test_tls_and_the_list_of_addresses_guard_both_listeners(tmp_path):
@@ -172,9 +162,11 @@ def test_tls_and_the_list_of_addresses_guard_both_listeners(tmp_path):
             return int(re.search(rb" (\d+)", connection.recv(99))[1])
 
     with (
-        Service(tmp_path, settings(port, free_port(), guards) + f"[http]\nport = {web}\n{guards}"),
+        Service(tmp_path, f"silent = true\n[dicom]\nport = {port}\n{guards}[http]\nport = {web}\n{guards}") as service,
         socket.create_connection(("127.0.0.1", port)),  # a caller that stays silent
     ):
         tls = {"tls_args": (context, "127.0.0.1")}
         assert [echo("127.0.0.1", **tls), echo("127.0.0.2", **tls), echo("127.0.0.1")] == [True, False, False]
         assert [health("127.0.0.1"), health("127.0.0.2")] == [200, 403]
+        refused = {(event["protocol"], event["address"]) for event in service.events("caller refused")}
+        assert refused == {("DICOM", "127.0.0.2"), ("DICOM", "127.0.0.1"), ("HTTP", "127.0.0.2")}

@@ -63,9 +63,24 @@ def test_pictures_form_one_study_only_on_request_and_their_names_stay_text(api, 
 
 def test_a_document_is_of_the_uploads_patient_or_there_is_none(api, tmp_path):
     film = write_dicom(tmp_path / "a.dcm", SeriesInstanceUID="1.5")
-    assert pydicom.dcmread(BytesIO(call(api[0], "v1/reports?format=sr", film).data)).PatientID == "007"
+    first, second = (pydicom.dcmread(BytesIO(call(api[0], "v1/reports?format=sr", film).data)) for _ in range(2))
+    assert (first.PatientID, first.SOPInstanceUID) == ("007", second.SOPInstanceUID)
     refused = call(api[0], "v1/reports?format=fhir", write_png(tmp_path / "a.png"))
     assert (refused.status, "no patient id" in refused.json()["detail"]) == (422, True)
+
+
+def test_every_error_is_a_sentence(api, tmp_path):
+    port, film = api[0], write_png(tmp_path / "a.png")
+    url = f"http://127.0.0.1:{port}/v1/reports"
+    answers = {
+        "nothing at this address": call(port, "nowhere"),
+        "does not take that method": call(port, "v1/reports"),
+        "format must be 'sr'": call(port, "v1/reports?format=docx", film),
+        "in the field `files`": urllib3.request("POST", url, fields={"file": ("a.png", b"x")}),
+        "cannot be parsed": urllib3.request("POST", url, body=b"x", headers={"Content-Type": "multipart/form-data"}),
+    }
+    for cause, answer in answers.items():
+        assert (answer.status // 100, cause in answer.json()["detail"], answer.json()["detail"][-1]) == (4, True, ".")
 
 
 def test_it_describes_itself_and_refuses_web_pages_and_large_uploads(api, tmp_path):
@@ -82,7 +97,7 @@ def test_it_describes_itself_and_refuses_web_pages_and_large_uploads(api, tmp_pa
 def test_a_token_is_demanded_and_overload_is_told_that_it_is_busy(tmp_path):
     port, film, headers = free_port(), write_png(tmp_path / "a.png"), {"Authorization": f"Bearer {TOKEN}"}
     with Service(tmp_path, f'[http]\nport = {port}\nmax_requests = 2\ntoken = "{TOKEN}"', 1):
-        assert [call(port, path).status for path in ("health", "metrics", "openapi.json")] == [200, 401, 401]
+        assert [call(port, path).status for path in ("health", "", "metrics", "v1/status")] == [200, 200, 401, 401]
         assert call(port, "v1/reports", film, headers={"Authorization": "Bearer wrong"}).status == 401
         with ThreadPoolExecutor(8) as clients:
             answers = list(clients.map(lambda _: call(port, "v1/reports", film, headers=headers), range(8)))
@@ -121,7 +136,9 @@ def test_a_watched_folder_waits_for_a_copy_to_finish(tmp_path):
         ('[http]\nhost = "0.0.0.0"\nallow = ["0.0.0.0/0"]', "give a token"),
         ('[http]\ntoken = "hunter2"', "at least 16"),
         ('[dicom]\nhost = "::"\ncallers = ["PACS"]', "addresses in allow"),
-        ("[dicom]", "go together"),
+        ("[dicom]", "or silent = true"),
+        ('[http]\n[hl7]\nhost = "ris"\nport = 2575', "they need"),
+        ('[http]\n[filter]\nonly = { Station = ["a"] }', "no DICOM keyword"),
         ("[http]\nprot = 80", "http.prot"),
         ('[watch]\nfolder = "."\nout = "out"', "may not lie inside"),
         ('model = "C:\\Users"', "single quotes"),
