@@ -7,6 +7,7 @@ import tarfile
 from io import BytesIO
 from pathlib import Path
 
+import cv2
 import data_store
 import pydicom
 import pytest
@@ -112,6 +113,24 @@ def test_an_output_folder_takes_more_studies_and_keeps_its_drafts_and_documents(
     assert len(list((out / "text").iterdir())) == 7
     for name in "reports.csv", "worklist.html":
         assert all(text in (out / name).read_text("utf-8") for text in ("A1", "46.png", "The heart is enlarged."))
+
+
+def test_a_rerun_knows_the_released_studies_by_their_films_and_keeps_their_drafts_in_the_history(site, expected):
+    out, films = site / "drafts", site / "films"
+    cv2.imwrite(str(films / "49.png"), cv2.imread(str(films / "46.png"), cv2.IMREAD_GRAYSCALE)[::-1])  # a reused name
+    kept = tksg("report", films / "48.dcm", "--out", out, "--format", "jsonl")
+    assert "Another model made the draft" in kept.output
+
+    tksg("report", films, "--model", site / "float", "--backend", "cpu", "--out", out)
+    now, before = ({r.study: r for r in records(folder / "reports.jsonl")} for folder in (out, out / "history"))
+    assert [study.partition("~")[0] for study in now] == sorted([*expected["revisions"], "49.png"])
+    assert now["49.png"].revision == expected["revisions"]["49.png"]
+    for study in "1.2.1", "1.2.2", "46.png":
+        assert (before[study].revision, now[study].triage) == (expected["revisions"][study], before[study].triage)
+        assert now[study].draft
+    earlier, later = (pydicom.dcmread(next(folder.glob("sr/*1.2.1-*"))) for folder in (out / "history", out))
+    (series,) = later.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == earlier.SOPInstanceUID
 
 
 def test_a_service_folder_delivers_what_was_waiting_and_nothing_twice(site):
