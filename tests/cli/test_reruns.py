@@ -391,7 +391,7 @@ class Hospital:
         self.worry = now
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TKSG_SEQUENCES", 6))))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_sequence_of_events_loses_a_draft_or_gives_one_to_another_patient(seed, monkeypatch):
     hospital, replace = Hospital(seed), os.replace
     monkeypatch.setattr(os, "fsync", lambda descriptor: hospital.write(lambda: None))

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path
 from typing import Literal
 
 from tksg.inputs.digests import file_digest
@@ -155,12 +155,13 @@ class _Pair:
         if old.uid and new.uid:
             return True
         if old.damaged or new.damaged:
-            return old.path == new.path
+            failed_again = self.old.status == self.new.status == "failed" and self.same_name
+            return old.path == new.path or (failed_again and not Path(old.path).exists())
         if old.digest:
             return False
         # Version 1 gave an image no digest.
         seen = self._alike(old, new)
-        return PurePath(old.path).name == PurePath(new.path).name if seen is None else seen
+        return Path(old.path).name == Path(new.path).name if seen is None else seen
 
     def _alike(self, old: Image, new: Image) -> bool | None:
         previews = [preview_of(image, record, self.previews) for image, record in ((old, self.old), (new, self.new))]
