@@ -67,7 +67,7 @@ def draft(evaluator: "Evaluator", model: Path | None, backend: str, text: "Text 
     papers, console = evaluator.settings.protocol.follows_papers, Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Drafting", total=len(evaluator.studies))
-        return run_bundle(
+        system = run_bundle(
             Bundle.open(model),
             evaluator.studies,
             evaluator.dataset,
@@ -76,6 +76,8 @@ def draft(evaluator: "Evaluator", model: Path | None, backend: str, text: "Text 
             screen=not papers,
             advance=lambda done: progress.update(task, completed=done),
         )
+    # A calibrated copy keeps its bundle's name, so the folder's tells more.
+    return replace(system, name=model.resolve().name) if model else system
 
 
 def evaluate(

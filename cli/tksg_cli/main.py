@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tksg.errors import TksgError, printable
+from tksg_cli.audit import audit
 from tksg_cli.bench import bench
 from tksg_cli.bundles import calibrate, export, quantize
 from tksg_cli.chain import chain, lora
@@ -36,6 +37,7 @@ app.command()(demo)
 app.command()(review)
 app.command()(serve)
 app.command("import")(import_studies)
+app.command()(audit)
 app.add_typer(queue, name="queue")
 app.command()(label)
 app.command()(chain)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tksg.arrays import Doubles
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.datasets.loading import Example
 from tksg.datasets.truth import signed_labels
 from tksg.errors import TksgError
@@ -18,7 +19,7 @@ from tksg.inputs.pictures import read_picture
 from tksg.language.labeler import Labeler
 
 POOL = 5000  # the most training studies that a control searches
-THUMBNAIL = 32
+THUMBNAIL = Preprocessing(picture_side=32, trim=True)
 
 
 class Unavailable(Exception):
