@@ -75,7 +75,7 @@ def search(
         from tksg.inference.stages import Inference
         from tksg.inputs.pictures import read_picture
 
-        pictures = [read_picture(path, bundle.manifest.preprocessing.picture_side) for path in images or ()]
+        pictures = [read_picture(path, bundle.manifest.preprocessing) for path in images or ()]
         first, *others = (image.query for image in Inference(bundle, CpuBackend(bundle)).encode(pictures))
         query = sum(others, first)
     matches = archive.search(bundle, query, count)

@@ -1,11 +1,15 @@
 import json
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from commands import tksg
+from tksg.datasets.loading import read_dataset
+from tksg.datasets.truth import dataset_labels
 from tksg.errors import TksgError
 from tksg.findings import CHEXPERT
+from tksg.tables import read_table, write_table
 from tksg_cli.main import app
 
 
@@ -47,3 +51,24 @@ def test_only_the_commands_own_output_is_replaced(command, tmp_path):
         assert out.read_bytes() == before
     for _ in range(2):
         assert tksg(command, manifest, "--out", tmp_path / "out").exit_code == 0
+
+
+def test_label_and_training_read_one_truth_from_the_whole_signed_report(tmp_path):
+    reports = {
+        "FINDINGS: Clear lungs.\nIMPRESSION: Small pneumothorax.": ("1", "", "0"),
+        "FINDINGS: Clear lungs.\nSigned by Dr Roe\nADDENDUM: Small pneumothorax.": ("1", "", "0"),
+        "IMPRESSION: Small right pneumothorax.\nADDENDUM: It is a skin fold. No pneumothorax.": ("0", "", "1"),
+        "FINDINGS:\nLungs: No consolidation\nPleura: Large left effusion": ("", "1", "0"),
+        "NO PNEUMOTHORAX\nLARGE LEFT PLEURAL EFFUSION": ("0", "1", "0"),
+        "effusion:none\npneumothorax:none": ("0", "0", "1"),
+        "CLINICAL INFORMATION: Heart failure. Previous left effusion.\nThe lungs are clear.": ("", "", "1"),
+        "Ohne Befund.": ("", "", ""),
+    }
+    names, manifest = ("Pneumothorax", "Pleural Effusion", "No Finding"), tmp_path / "m.csv"
+    write_table(manifest, ["study", "image", "report"], [(n, f"{n}.png", text) for n, text in enumerate(reports)])
+    tksg("label", manifest, "--out", tmp_path / "l.csv")
+    rows = read_table(tmp_path / "l.csv", ["id"])
+    assert [tuple(row[name.lower()] for name in names) for row in rows] == list(reports.values())
+    truth = dataset_labels(manifest, read_dataset(manifest, need_films=False))[:, list(map(CHEXPERT.index, names))]
+    assert truth[:-1].tolist() == [[cell == "1" for cell in cells] for cells in reports.values()][:-1]
+    assert np.isnan(truth[-1]).all()

@@ -14,7 +14,7 @@ from tksg.arrays import Floats
 from tksg.atomic_files import replacing
 from tksg.datasets.openi import read_citations
 from tksg.errors import TksgError, listing
-from tksg.findings import CHEXPERT, FINDINGS, NO_FINDING, TABLE
+from tksg.findings import CHEXPERT, FINDINGS, KINDS, NO_FINDING, TABLE
 from tksg.language.labeler import Labels, Sentence
 from tksg.tables import ID_COLUMNS, columns, read_table, write_table
 
@@ -49,7 +49,12 @@ def read_labels(path: Path) -> dict[str, Floats]:
     sources = {finding: _sources(finding, rows[0]) for finding in FINDINGS}
     if not any(sources.values()):
         raise TksgError(f"{path} needs MeSH codes in a column Problems, or columns named among: {', '.join(FINDINGS)}.")
-    return {row["id"]: np.array([_label(path, row, sources[name]) for name in FINDINGS], np.float32) for row in rows}
+    labels = np.array([[_label(path, row, sources[name]) for name in FINDINGS] for row in rows], np.float32)
+    for parent, kinds in KINDS.items():  # ChestX-ray14's columns for a wider finding do not cover all its kinds
+        if sources[parent] != [parent]:
+            column, present = labels[:, FINDINGS.index(parent)], labels[:, list(map(FINDINGS.index, kinds))] == 1
+            column[(column == 0) & present.any(1)] = np.nan
+    return dict(zip((row["id"] for row in rows), labels, strict=True))
 
 
 def read_codes(path: Path) -> dict[str, frozenset[str]]:

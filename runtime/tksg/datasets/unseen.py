@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from tksg.arrays import Arrays
 from tksg.bundle.manifest import TRAINED, Bundle
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.bundle.retrieval import sealed_index
 from tksg.bundle.seen import PRINT_BITS, PRINT_SIDE, USES, Prints, Seen, Use, film_print
 from tksg.bundle.site_key import SiteKey, key_path
@@ -18,10 +20,10 @@ from tksg.inputs.pictures import read_picture
 
 
 def _print(path: Path) -> NDArray[np.uint8]:
-    try:
-        return film_print(read_picture(path, PRINT_SIDE))
-    except TksgError:  # whoever uses the film says what is wrong with it
-        return np.zeros(PRINT_BITS // 8, np.uint8)
+    for settings in PRINT_SIDE, Preprocessing(PRINT_SIDE, trim=True):  # a collimated film is read only when trimmed
+        with suppress(TksgError):
+            return film_print(read_picture(path, settings))
+    return np.zeros(PRINT_BITS // 8, np.uint8)  # whoever uses the film says what is wrong with it
 
 
 def _prints(studies: Sequence[Example]) -> Prints:

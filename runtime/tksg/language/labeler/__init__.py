@@ -102,7 +102,10 @@ class Labeler:
         """Without headings, list numbers, and sections that do not describe the film, such as the history."""
         sentences: list[Sentence] = []
         for passage in self._splitter.passages(text):
-            sentence = Sentence(passage.text, *self._read(tuple(self._vocabulary.tags(passage.text))), passage.addendum)
+            tags = tuple(self._vocabulary.tags(passage.text))
+            sentence = Sentence(passage.text, *self._read(tags), passage.addendum)
+            if passage.addendum and ("withdraws", "") in tags:
+                sentences.clear()
             if sentences and _answers(sentence, sentences[-1]):
                 sentences.pop()
             sentences.append(sentence)

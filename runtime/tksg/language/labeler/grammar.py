@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal
 
 from tksg.language.labeler.vocabulary import MODIFIERS, PLACE, Tag
@@ -16,10 +17,14 @@ HEDGES = {"doubts", "doubtful"}
 BRACKETS = {"opens", "closes"}
 LINKS = {"explains", "or", "versus", *HEDGES}
 MIDLINE = {"Cardiomegaly", "Enlarged Cardiomediastinum"}  # these have no side or zone
+PASSING = {"Pneumonia", "Pneumothorax", "Pleural Effusion", "Edema", "Consolidation"}
 # These never part a word from its noun.
 SILENT = {
     *MODIFIERS,
     "today",
+    "scan",
+    "told",
+    "past",
     "unanswered",
     "compares",
     "earlier",
@@ -135,6 +140,23 @@ def phrases(tags: Sequence[Tag]) -> Iterator[tuple[range, bool]]:
         spliced = denial and kinds[0] == "comma" and "verb" in kinds and "or" not in kinds  # "no edema, effusion is"
         yield range(start, end), kinds[0] not in LIST or hedged or spliced or (asserted and until[start] != "or")
         denial = "denies" in kinds
+
+
+def recall(tags: Sequence[Tag]) -> list[Tag]:
+    """Marks where a sentence turns to another exam or to the past: "the CT showed", "there was ... on the prior"."""
+    kinds, marked = [kind for kind, _ in tags], list(tags)
+    if "finding" not in kinds:
+        return marked
+    named = kinds.index("finding")
+    before, beside = set(kinds[:named]), set(takewhile(lambda kind: kind not in BREAKS, kinds[named:]))
+    if "told" in before and before.isdisjoint(("compares", "today", "denies")) and "compares" not in beside:
+        at = kinds.index("told")
+        there_was = kinds[at - 1 : at] == ["stop"]
+        if not {"scan", "earlier"}.isdisjoint((before | beside) if there_was else kinds[:at]):
+            marked[at] = ("elsewhere", "")
+    elif "past" in kinds and tags[named][1] in PASSING and VERBS.isdisjoint(kinds):
+        marked[kinds.index("past")] = ("elsewhere", "")
+    return marked
 
 
 def settle(tags: Sequence[Tag]) -> list[Tag]:
@@ -313,7 +335,7 @@ def read_mentions(tags: Sequence[Tag], described: Mapping[tuple[str, str], list[
         return []
     modifiers = locate(tags)
     mentions = []
-    for at, state in judge(settle(tags)).items():
+    for at, state in judge(settle(recall(tags))).items():
         finding = tags[at][1]
         kept = {k: v for k, v in modifiers[at].items() if k not in PLACE or finding not in MIDLINE}
         mentions.append(Mention(finding, state, **kept))

@@ -29,9 +29,14 @@ UNMARKED = re.compile(
     r"(?:[;.]| {2}|\t| (?!(?:OF|FOR|IS|ARE|WERE|AND|AS|TO|THAT)\b)(?=[A-Z\d?])|(?<=[A-Z]) (?!(?i:of|for|and)\b))",
     re.MULTILINE,
 )
+UNMARKED_REQUEST = re.compile(
+    r"^ {0,40}+((?:Clinical h|H)istory|(?:Clinical i|I)ndications?|Reason for (?:exam|examination|study))"
+    r" (?!(?:of|for|is|are|was|and|as|includes)\b)(?=[a-z])",
+    re.MULTILINE,
+)
 ADDENDUM = re.compile(
     rf"(?:^|(?<=\. )){DECORATION}(?i:addendum)(?i:[ ,(]{{1,2}}(?:#? ?\d[\d/.:-]{{0,18}}(?<!:)|[ap]m|on|at|dated|begins"
-    r"|created|signed|no\.(?= ?\d)|(?:by|from) (?-i:(?:[A-Z][\w.'-]{0,20},? ?){1,4})\b)\)?){1,9}"
+    r"|added|created|signed|no\.(?= ?\d)|(?:by|from) (?-i:(?:[A-Z][\w.'-]{0,20},? ?){1,4})\b)\)?){1,9}"
     rf"(?: ?:| - |{DECORATION}$)",
     re.MULTILINE,
 )
@@ -62,13 +67,13 @@ class Splitter:
         capitals = "|".join(re.escape(form(name)) for name in names for form in (str.upper, str.title, str.capitalize))
         # Within a line, only a capital marks a heading: "as on the last study: small effusion" has none.
         opening = rf"(?:^|(?<=[.\n]))[ \t]{{0,20}}+(?=\w)(?ai:({any_case})) ?:"
-        self._heading = re.compile(rf"{opening}|(?=[A-Z])\b({capitals}) ?:")
+        self._heading = re.compile(rf"{opening}|(?=[A-Zfi])\b({capitals}|findings|impression) ?:")
         self._spelt = lru_cache(maxsize=4096)(self._nearest)
 
     def _nearest(self, name: str) -> str | None:
         if name in self.sections:
             return name
-        found = len(name) > 6 and extractOne(name, list(self.sections), scorer=OSA.distance, score_cutoff=1)
+        found = len(name) > 5 and extractOne(name, list(self.sections), scorer=OSA.distance, score_cutoff=1)
         return str(found[0]) if found else None
 
     def _mended(self, found: re.Match[str]) -> str:
@@ -82,7 +87,7 @@ class Splitter:
         """Each one's kind and body. What comes before any heading is of the kind "opening"."""
         text = text.replace("\xa0", " ").replace("\r\n", "\n").replace("\r", "\n")
         text = SIGNATURE.sub("\nsignature: ", ADDENDUM.sub("addendum: ", text))
-        text = UNMARKED.sub(r"\1: ", MARKED.sub(self._mended, text))
+        text = UNMARKED_REQUEST.sub(r"\1: ", UNMARKED.sub(r"\1: ", MARKED.sub(self._mended, text)))
         text = plain_forms(text, lambda label: "finding" in self.kinds(label))
         opening, *pieces = self._heading.split(text) if ":" in text else [text]
         names = (one or other for one, other in zip(pieces[::3], pieces[1::3], strict=True))
@@ -107,6 +112,8 @@ class Splitter:
             elif kind in ("skip", "skip_sentence"):
                 headed = described or last.get("read", 0) > at
                 pieces = self._after_skipped(kind, body, headed, last.get("impression", 0) > at)
+            elif kind == "opening" and "read" in last:
+                pieces = [piece for piece in split(body, self.tags) if not self._is_request(piece.text)]
             else:
                 pieces = split(body, self.tags)
             for piece in pieces:
@@ -117,10 +124,17 @@ class Splitter:
     def _describes(self, sentence: str) -> bool:
         """Whether it reads like a radiologist's observation, and not like a line of a request."""
         kinds = self.kinds(sentence)
-        if HISTORY.match(sentence) or not kinds.isdisjoint(("asks", "queries", "elsewhere")):
+        if HISTORY.match(sentence) or not kinds.isdisjoint(("asks", "queries", "scan")):
             return False
         stated = not kinds.isdisjoint(("verb", "verbs", "denies", "denied", "stop", "size", "severity", "zone"))
         return {"part", "quality"} <= kinds or ("finding" in kinds and stated)
+
+    def _is_request(self, sentence: str) -> bool:
+        """A line of the header, above the findings, under a heading that the vocabulary lacks."""
+        label, colon, _ = sentence.partition(":")
+        return (
+            bool(colon) and self.kinds(label).isdisjoint(("finding", "part", "side")) and not self._describes(sentence)
+        )
 
     def _after_skipped(self, kind: str, body: str, headed: bool, concluded: bool) -> Iterator[Piece]:
         """What follows a history or the like. The findings may come with no heading, and must not be skipped too."""

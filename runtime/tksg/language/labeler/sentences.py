@@ -36,7 +36,7 @@ CONTINUATION = re.compile(
     re.IGNORECASE,
 )
 OPENING = re.compile(r"(?:no|nil|there|normal)\b", re.IGNORECASE)
-LEADING_CUES = {"denies", "doubts", "asks", "queries", "ends", "elsewhere"}
+LEADING_CUES = {"denies", "doubts", "asks", "queries", "ends"}
 STATEMENT = {"finding", "part", "asserts", "denies", "doubtful", *MODIFIERS}
 
 

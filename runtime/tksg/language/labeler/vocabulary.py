@@ -26,6 +26,7 @@ FRACTURE_SIGN = re.compile(r"#s?(?! ?\d+\b|:)")
 # One slip of the keys in these is put right. No other word of a report is as near to them.
 OFTEN_MISSPELT = ("pneumothorax", "atelectasis", "cardiomegaly", "consolidation", "pneumonia", "effusion", "pleural")
 FILLERS = {"a", "an", "be", "just", "merely", "simply", "fact", "actually", "hair", "motion", "clothing", "ap"}
+DATE = re.compile(r"\b\d{1,4}/\d{1,4}(?:/\d{2,4})?\b")  # whose strokes are no "or"
 MODIFIERS = ("side", "zone", "size", "severity")
 PLACE = {"side", "zone"}
 
@@ -154,6 +155,8 @@ class Vocabulary:
         text = sentence.lower().replace("\u2019", "'").replace("n't", " not").replace("ca not", "cannot")
         if "#" in text and BONE.search(text):
             text = FRACTURE_SIGN.sub(" fracture ", text)
+        if "/" in text:
+            text = DATE.sub(" ", text)
         words = WORD.findall(DASH.sub("\u2013", text.replace("can not", "cannot")))
         return self._match(("^", *map(self._spelt, words), "."))
 
