@@ -2,8 +2,10 @@
 
 import json
 import re
+import tarfile
 from dataclasses import replace
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from tksg.evaluation.drift import drift_warnings
 from tksg.records import Finding
 from tksg.tables import read_table, write_table
 from tksg.workers import Workers
+from tksg_cli.audit import stored_drafts
 
 NORMAL = "FINDINGS: The lungs are clear. No pneumothorax.\nIMPRESSION: Normal chest."
 ASSESSED = ("Cardiomegaly", "Pneumothorax", "Pleural Effusion")
@@ -172,6 +175,19 @@ def test_it_overwrites_no_file_of_the_users_and_says_when_nothing_matches(audit,
     with pytest.raises(TksgError, match="would be lost"):
         audit((record(1), NORMAL))()
     assert (tmp_path / "audit/studies.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("folder", ["drafts", "service/state"])
+def test_the_folders_of_release_0_1_0_are_audited_and_left_as_they_are(folder, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    before = {path: path.read_bytes() for path in (tmp_path / folder).rglob("*") if path.is_file()}
+    orders = {(record.accession, record.patient_id) for record in stored_drafts(tmp_path / folder)[0]}
+    rows = [(accession, patient, "Cardiomegaly.") for accession, patient in orders if accession]
+    write_table(tmp_path / "ris.csv", HEADER, rows)
+    printed = tksg("audit", tmp_path / folder, "--reports", tmp_path / "ris.csv", "--out", tmp_path / "audit", "--json")
+    assert json.loads(printed.stdout)["studies"] == len(rows) > 0
+    assert before == {path: path.read_bytes() for path in (tmp_path / folder).rglob("*") if path.is_file()}
 
 
 def steady(record, seed, weeks=6):

@@ -8,6 +8,7 @@ from tksg.atomic_files import replacing
 from tksg.errors import listing
 from tksg.evaluation.audit import Audit, AuditResult
 from tksg.evaluation.counts import Counts
+from tksg.evaluation.disagreements import DANGEROUS
 from tksg.evaluation.layout import Cell, Opening, Row, Section, Table, counted, number, percent
 from tksg.evaluation.page import render_page
 from tksg.evaluation.pairs import COUNTED, OUTCOMES, UNDRAFTED
@@ -25,10 +26,7 @@ SHARES = ("sensitivity", "specificity", "ppv", "npv", "auroc")
 
 def opening(audit: Audit) -> Opening:
     result, lines = audit.result, sentences(audit.result.agreement)
-    if dangerous := [
-        one for one in audit.disagreements if one.kind in ("cleared but abnormal", "ruled out but present")
-    ]:
-        first = dangerous[0]
+    if audit.disagreements and (first := audit.disagreements[0]).kind in DANGEROUS:
         lines.append(f"Read first: accession {first.pair.accession}, {first.kind} ({first.finding}).")
     if result.left_out:
         unmatched = counted(len(result.left_out), "study or report", "studies or reports")

@@ -10,6 +10,7 @@ from tksg.language.labeler import deciding
 
 Kind = Literal["cleared but abnormal", "ruled out but present", "left open but present", "wrong side", "wrong call"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+DANGEROUS = KINDS[:2]
 URGENT = 0.75  # a finding this urgent is listed as left open even where the model does not assess it
 
 

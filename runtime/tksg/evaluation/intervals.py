@@ -20,7 +20,7 @@ def share(hits: Doubles, totals: Doubles, patients: Patients) -> Estimate:
 
     One patient's studies are alike, so the total is first cut by the design effect (Rao and Scott 1992).
     """
-    hits, totals = np.bincount(patients, hits), np.bincount(patients, totals)
+    hits, totals = (np.bincount(patients, counts).astype(float) for counts in (hits, totals))
     if not (total := float(totals.sum())):
         return Estimate(None)
     value = float(hits.sum()) / total

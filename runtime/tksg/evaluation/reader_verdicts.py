@@ -13,7 +13,7 @@ from tksg.tables import read_table
 Rows = dict[str, dict[str, str]]  # by item
 COLUMNS = ("item", "accession", "disagreement", "finding", "draft says", "labeler says", "deciding sentence")
 COLUMNS_FILLED = ("verdict", "comment")
-TEXTS = ("draft", "signed report")
+SIGNED = "signed report"
 VERDICTS: dict[str, Truth] = {"present": "present", "possible": "possible", "absent": "absent", "unknown": "unknown"}
 RESOLVED = "none now"
 
@@ -42,7 +42,9 @@ def read_verdicts(paths: Iterable[Path]) -> Rows:
                 )
             if verdict and own.get(row["item"], row)["verdict"] not in ("", verdict):
                 raise TksgError(f"{path} has two different verdicts on the item {row['item']}. Keep one.")
-            if verdict or any(cell for name, cell in row.items() if name not in (*COLUMNS, *TEXTS)):
+            if verdict or any(cell for name, cell in row.items() if name not in (*COLUMNS, SIGNED)):
+                if not row["item"]:
+                    raise TksgError(f"{path} has a row with no item. Write only in the rows that the audit made.")
                 own[row["item"]] = _merged(own.get(row["item"], {}), row)
         written |= {item: _merged(written.get(item, {}), row) for item, row in own.items()}
     return written
@@ -70,7 +72,7 @@ def verdict_rows(disagreements: Sequence[Disagreement], written: Rows) -> Iterat
     for one in disagreements:
         pair, item = one.pair, _item(one.pair, one.finding)
         cells = item, pair.accession, one.kind, one.finding, one.draft_says, one.signed_says, one.sentence
-        row = dict(zip((*COLUMNS, *TEXTS), (*cells, pair.draft, pair.signed.text), strict=True))
+        row = dict(zip((*COLUMNS, SIGNED), (*cells, pair.signed.text), strict=True))
         old = rest.pop(item, {})
         yield old | row | ({"labeler says": old["labeler says"]} if old.get("labeler says") else {})
     yield from (row | {"disagreement": RESOLVED} for row in rest.values())
@@ -78,4 +80,4 @@ def verdict_rows(disagreements: Sequence[Disagreement], written: Rows) -> Iterat
 
 def verdict_columns(written: Rows) -> list[str]:
     """With any that a reader has added."""
-    return list(dict.fromkeys([*COLUMNS, *COLUMNS_FILLED, *TEXTS, *(name for row in written.values() for name in row)]))
+    return list(dict.fromkeys([*COLUMNS, *COLUMNS_FILLED, SIGNED, *(name for row in written.values() for name in row)]))
