@@ -52,9 +52,8 @@ def listing(ordered: Sequence[Record], skipped: Sequence[Skipped]) -> Data:
 
 def row(record: Record) -> Data:
     """What the list shows and searches."""
-    unread = [f"{part} not shown" for part in record.not_shown]
-    if record.status == "reported" and (unused := sum(not image.used for image in record.images)):
-        unread.append(f"{unused} of {len(record.images)} films not used")
+    unused = sum(not image.used for image in record.images) if record.status == "reported" else 0
+    states = {name: finding.state for name, finding in record.findings.items() if name != NO_FINDING}
     return _filled(
         key=key(record.study),
         study=printable(record.study),
@@ -65,9 +64,11 @@ def row(record: Record) -> Data:
         person=", ".join(filter(None, [record.sex, None if record.age is None else f"{record.age} y"])),
         group=_group(record),
         priority=record.priority,
-        found={name: record.findings[name].state for name in record.present if name != NO_FINDING},
+        found={name: state for name, state in states.items() if record.findings[name].present},
+        open=[name for name, state in states.items() if state == "indeterminate"],
         reason=_for_a_reader(record.reason),
-        unread=unread,
+        notShown=record.not_shown,
+        unused=unused or None,
         draft=draft_text(record),
     )
 

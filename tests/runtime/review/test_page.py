@@ -185,7 +185,7 @@ def test_unread_studies_come_first_then_triage_then_priority(page, show, study):
     show(records[::-1])
     assert page.listed() == list("zyxwvuts")
     rows = page.text("#rows")
-    assert all(words in rows for words in ["Priority 0.70", "Apices not shown", "possible Atelectasis", child])
+    assert all(words in rows for words in ["Priority 0.70", "Not shown: apices", "possible Atelectasis", child])
     assert "31 Jan 2024, 08:15" in rows
     assert "--ignore-tag" not in page.text("body")
     assert "Cut off. This is not a normal result." in page.text("#verdict")

@@ -9,7 +9,7 @@ const findingWords = (name) => `${name} ${list.nouns[name] ?? ""}`;
 const idsOf = (row) => (row.ids ??= [row.patient, row.accession, row.study].filter(Boolean).map((id) => id.toLowerCase()));
 const draftWords = (row) => (row.draftWords ??= words(row.draft ?? ""));
 const rowWords = (row) => (row.words ??= words([
-  groupName(row.group), row.issuer, row.date?.slice(0, 10), dated(row.date).split(",")[0], row.reason, row.unread,
+  groupName(row.group), row.issuer, row.date?.slice(0, 10), dated(row.date).split(",")[0], row.reason,
   Object.entries(row.found ?? {}).map(([name, state]) => `${state} ${findingWords(name)}`),
 ].join(" ")));
 
@@ -71,7 +71,8 @@ function applyFilters(place) {
   }
   const hidden = query || !list.found.length ? searched.length - list.found.length : 0;
   if (!searched.length && !hints.size) {
-    hints.add(query ? `No study matches “${place.q.trim()}”. A finding is found only where it is present or possible.` : "There is no study.");
+    const why = "A finding is found only if the model assesses it, and calls it present or possible.";
+    hints.add(query ? `No study matches “${place.q.trim()}”. ${why}` : "There is no study.");
   }
   fill(byId("hints"), [...hints].map((hint) => make("p.warning", {}, hint)),
     hidden && make("p.warning", {}, `The filters hide ${counted(hidden, "matching study", "matching studies")}. `,
@@ -81,13 +82,13 @@ function applyFilters(place) {
 function rowElement(row) {
   const found = Object.entries(row.found ?? {}).map(([name, state]) => (state === "possible" ? `possible ${name}` : name));
   const link = make("a", { href: addressOf({ ...place, study: row.key }), tabIndex: -1, id: `row-${row.key}` },
-    make("span.line", {}, make("bdi.id", {}, row.patient ?? row.study), badge(row.group)),
-    make("span.line.dim", {},
-      make("span", {}, [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date)].filter(Boolean).join(" · ")),
-      "priority" in row && make("span", {}, `Priority ${row.priority.toFixed(2)}`)),
+    make("span.line", {}, make("bdi.id", {}, row.patient ?? row.study), make("span", {}, priorityOf(row), " ", badge(row.group))),
+    make("span.dim", {}, visitOf(row).join(" · ")),
     row.issuer && list.issuers > 1 && make("bdi.dim", {}, row.issuer),
     make("span", {}, row.reason ?? found.join(", ")),
-    row.unread && make("span.note", {}, capital(row.unread.join("; "))),
+    row.open && make("span.dim", {}, `In doubt: ${row.open.join(", ")}`),
+    row.notShown && make("span.note", {}, `Not shown: ${row.notShown.join(", ")}`),
+    row.unused && make("span.note", {}, `${counted(row.unused, "film")} not used`),
     make("span.mark", {}, capital(list.marks[row.key] ?? "")));
   return make("li", {}, link);
 }

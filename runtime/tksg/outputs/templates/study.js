@@ -49,19 +49,22 @@ async function prefetch(study, turn) {
 
 function showBanner(row) {
   fill(byId("patient"), make("bdi", {}, nameOf(row)));
-  fill(byId("identity"), [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date), row.person, row.issuer]
-    .map((part) => part && make("bdi", {}, part)));
+  fill(byId("identity"), [...visitOf(row), row.person, row.issuer].map((part) => part && make("bdi", {}, part)));
 }
 
-const limitsOf = (study) => (wasRead(study)
-  ? [study.unread && `${capital(study.unread.join("; "))}.`, ...study.flags ?? [], study.notAssessed && `Not assessed: ${study.notAssessed.join(", ")}.`]
-  : [`${study.reason} This is not a normal result.`, ...study.flags ?? []]).filter(Boolean);
+const limitsOf = (study) => [
+  !wasRead(study) && `${study.reason} This is not a normal result.`,
+  study.notShown && `Not shown: ${study.notShown.join(", ")}.`,
+  ...study.flags ?? [],
+].filter(Boolean);
+const unassessedOf = (study) => wasRead(study) && study.notAssessed && `Not assessed: ${study.notAssessed.join(", ")}.`;
 
 function showStudy(study) {
   showBanner(study);
   fill(byId("verdict"),
-    make("p.line", {}, badge(study.group), "priority" in study && make("span.dim", {}, `Priority ${study.priority.toFixed(2)}`)),
-    limitsOf(study).map((limit) => make("p.note", {}, limit)));
+    make("p.line", {}, badge(study.group), priorityOf(study)),
+    limitsOf(study).map((limit) => make("p.note", {}, limit)),
+    unassessedOf(study) && make("p.dim", {}, unassessedOf(study)));
   editor.placeholder = wasRead(study) ? "" : "The machine wrote no draft.";
   editor.value = opened.words; // also ends the undo history of the study before
   fill(byId("copied"));
@@ -121,7 +124,7 @@ function excerpt(edit) {
     identity: Object.entries(identity).filter(([, value]) => value).map(([name, value]) => `${name}: ${value}`),
     body: [edit.words, [
       wasRead(study) ? `Machine triage: ${study.group}.` : `NOT READ by the machine (${study.group}).`, ...limitsOf(study),
-      ...decisionsOf(edit.findings), edit.text !== null && "Edited by a reader, and not signed.",
+      unassessedOf(study), ...decisionsOf(edit.findings), edit.text !== null && "Edited by a reader, and not signed.",
       edit.stale && "The machine's draft has changed since this correction was made.",
     ].filter(Boolean).join("\n")].filter(Boolean).join("\n\n"),
   };

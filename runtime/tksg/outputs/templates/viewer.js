@@ -99,7 +99,8 @@ class Pane {
 
   describe(stage) {
     const { film, picture } = this, size = picture && `${picture.columns} × ${picture.rows}`;
-    const quality = { full: size, loading: "loading the full film", "": picture ? `preview, ${size}` : "no picture" }[stage];
+    const missing = MODE === "file" ? "no preview here: tksg review opens the file" : "no picture";
+    const quality = { full: size, loading: "loading the full film", "": picture ? `preview, ${size}` : missing }[stage];
     const problem = film.problem !== film.reason && film.problem;
     this.element.dataset.stage = stage;
     fill(this.caption, make("span", {}, `${filmLabel(film, this.index)} · `, make("bdi", {}, film.name), ` · ${quality}`),
