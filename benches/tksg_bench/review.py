@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import cv2
 import typer
 from selenium.webdriver import Chrome
 
+from tksg.drafting.chest_check.network import resized
 from tksg.inputs.pictures import whole_picture
 from tksg.outputs.layout import REPORTS
 from tksg.outputs.previews import read_previews
@@ -50,7 +50,7 @@ def main(film: Path, studies: int = 10_000) -> None:
 
 
 def _folder(scratch: Path, film: Path, count: int) -> Path:
-    dataset = film_dataset(cv2.resize(whole_picture(film), (SIDE, SIDE)), jpeg2000=False)
+    dataset = film_dataset(resized(whole_picture(film), SIDE), jpeg2000=False)
     (scratch / "in").mkdir()
     for number in range(LARGE_FILMS):
         dataset.StudyInstanceUID, dataset.SOPInstanceUID = f"2.25.{number + 1}", f"2.25.{number + 1}.1"

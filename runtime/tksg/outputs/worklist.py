@@ -1,5 +1,6 @@
 """worklist.html: the reading page as one file, with the studies and their films inside."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from tksg.outputs.previews import Preview
 from tksg.records import Record, Skipped
 
 MAX_BYTES = 98 << 20
-TEXT_BYTES, THUMBNAIL_BYTES = 3500, 2500  # set aside for each study's text and each film that are still to come
+THUMBNAIL_BYTES = 2500  # set aside for each film that is still to come
+TAG_BYTES = 100
 
 Previews = Callable[[Record], Sequence[Preview]]
 
@@ -25,7 +27,9 @@ def write_worklist(path: Path, records: Sequence[Record], skipped: Sequence[Skip
 
 def _studies(ordered: Sequence[Record], previews: Previews, room: Callable[[], int]) -> Iterator[Data]:
     """The most urgent studies get large films, for as long as the others can still have small ones."""
-    texts, thumbnails = TEXT_BYTES * len(ordered), THUMBNAIL_BYTES * sum(len(record.images) for record in ordered)
+    sample = (details(record, [b""] * len(record.images)) for record in ordered[:: len(ordered) // 100 + 1])
+    text = TAG_BYTES + max((len(json.dumps(study)) for study in sample), default=0)
+    texts, thumbnails = text * len(ordered), THUMBNAIL_BYTES * sum(len(record.images) for record in ordered)
     for record in ordered:
         thumbnails -= THUMBNAIL_BYTES * len(record.images)
         stored = {preview.path: preview for preview in previews(record)}
@@ -35,7 +39,7 @@ def _studies(ordered: Sequence[Record], previews: Previews, room: Callable[[], i
             pictures = [preview.thumbnail if preview else b"" for preview in found]
         if _in_base64(pictures) > room() - texts:
             pictures = [b""] * len(found)
-        texts -= TEXT_BYTES
+        texts -= text
         yield details(record, pictures)
 
 

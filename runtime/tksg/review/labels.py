@@ -10,6 +10,7 @@ from tksg.findings import FINDINGS, NO_FINDING, TABLE
 from tksg.inputs.digests import file_digest
 from tksg.language.labeler import Labeler
 from tksg.language.labeler.sections import sections
+from tksg.outputs.layout import OWN_FILES
 from tksg.records import Record
 from tksg.review.corrections import Basis, Correction, Corrections
 from tksg.tables import write_table
@@ -33,6 +34,8 @@ class Exported:
 
 def export_labels(records: Iterable[Record], corrections: Corrections, path: Path) -> Exported:
     """Only what a reader has decided is a label. The machine's own findings would teach it its own errors."""
+    if path.resolve() in {(corrections.folder.parent / name).resolve() for name in OWN_FILES}:
+        raise TksgError(f"{path} is one of the output folder's own files. Choose another name.")
     rows: list[list[object]] = []
     studies, reports, left_out, labeler = 0, 0, [], Labeler()
     files = corrections.paths()

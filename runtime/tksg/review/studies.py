@@ -39,7 +39,7 @@ class Studies:
             if stamps != self._snapshot.stamps:
                 ordered = by_urgency(read_records(self.folder).values())
                 skipped: list[Skipped] = []
-                with suppress(FileNotFoundError), (self.folder / SKIPPED).open("rb") as file:
+                with suppress(FileNotFoundError, ValueError, TypeError), (self.folder / SKIPPED).open("rb") as file:
                     skipped = [Skipped(**json.loads(line)) for line in file]
                 records = {key(record.study): record for record in ordered}
                 paths = {self.corrections.path(record.study): name for name, record in records.items()}

@@ -2,7 +2,9 @@
 
 import os
 import socket
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,7 +41,11 @@ def report(workers, tmp_path):
 @pytest.fixture
 def client(report, workers, tmp_path):
     report()
-    review = Review(Studies(tmp_path / "out"), workers, "secret")
+    return client_of(tmp_path / "out", workers)
+
+
+def client_of(folder, workers):
+    review = Review(Studies(folder), workers, "secret")
     return TestClient(review, "http://127.0.0.1:8000", headers={"Authorization": "Bearer secret"})
 
 
@@ -129,6 +135,8 @@ def test_exported_labels_are_the_readers_decisions_as_calibrate_and_train_read_t
 
     with pytest.raises(TksgError, match="nothing to export"):
         exported()
+    with pytest.raises(TksgError, match="own files"):
+        tksg("review", tmp_path / "out", "--export", tmp_path / "out/reports.jsonl")
     everything = dict.fromkeys(stand_in.ASSESSED, "absent") | {"Pneumothorax": "present"}
     correct(client, STUDY, "FINDINGS: There is edema.", {"Edema": "absent", "Fracture": "present"})
     correct(client, OTHER, "FINDINGS: Left pneumothorax.", everything)
@@ -152,3 +160,18 @@ def test_the_command_names_a_wrong_folder_and_a_port_that_is_taken(tmp_path):
         tksg("review", tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(TksgError, match="Cannot listen on port"):
         tksg("review", tmp_path, "--port", taken.getsockname()[1])
+
+
+def test_a_folder_of_release_0_1_0_is_read_and_corrected_and_left_as_it_was(workers, tmp_path):
+    with tarfile.open(Path(__file__).parents[2] / "released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    journal = next(tmp_path.glob("*/reports.jsonl"))
+    before = journal.read_bytes()
+    client = client_of(journal.parent, workers)
+    path = f"/studies/{client.get('/studies').json()['rows'][-1]['key']}"
+    study = client.get(path).json()
+    assert study["draft"].startswith("FINDINGS:\n")
+    assert study["films"][0]["jpeg"]
+    assert study["films"][0]["problem"] == "The file has moved or was deleted."
+    assert correct(client, path, "Mine.").status_code == 200
+    assert journal.read_bytes() == before
