@@ -184,9 +184,9 @@ def _report_into(
 
     records = {record.study: record for record in folder.records.values() if record.fingerprint in studies}
     sources = {name: studies[record.fingerprint].sources for name, record in records.items()}
-    failures, unchanged = [], {}
+    unchanged = {record.study: kept.reason for kept in folder.kept.values() for record in kept.earlier}
+    failures = []
     for kept in folder.kept.values():
-        unchanged |= {record.study: kept.reason for record in kept.earlier}
         if kept.record.status == "failed":
             failures.append(kept.record)
         else:

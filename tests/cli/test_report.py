@@ -167,7 +167,7 @@ def test_ctrl_c_stops_quietly_and_the_same_command_resumes(folder, unbroken, tmp
 
 def test_a_full_disk_leaves_nothing_half_written_and_the_same_command_resumes(folder, unbroken, tmp_path):
     journal = next(content for path, content in unbroken.items() if path.name == "reports.jsonl")
-    for room in (100, len(journal) // 2, len(journal)):  # full at the first picture, in the journal, in the worklist
+    for room in (100, len(journal) // 2, len(journal) - 1):  # full at the first picture, in the journal, at its end
         result = finish(
             folder, tmp_path, preexec_fn=lambda room=room: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
         )
@@ -175,7 +175,7 @@ def test_a_full_disk_leaves_nothing_half_written_and_the_same_command_resumes(fo
         assert "the same command resumes" in result.stderr
         for path, content in contents(tmp_path).items():
             assert content == b"".join(unbroken[path].splitlines(keepends=True)[: len(content.splitlines())])
-    assert len(done(tmp_path)) == STUDIES
+    assert STUDIES // 2 < len(done(tmp_path)) < STUDIES
     assert finish(folder, tmp_path).returncode == 0
     assert contents(tmp_path) == unbroken
 

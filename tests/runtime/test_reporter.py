@@ -91,7 +91,7 @@ def test_what_else_is_on_a_disc_is_skipped_with_its_reason(reporter, tmp_path):
         "viewer/view.exe": b"MZ" + bytes(200),
         "viewer/index.dat": struct.pack("<100i", 2, *range(99)),
         "export.zip": b"PK\3\4",
-        "empty": b"",
+        "empty.txt": b"",
     }.items():
         (tmp_path / name).write_bytes(content)
     os.mkfifo(tmp_path / "pipe")
@@ -110,7 +110,7 @@ def test_what_else_is_on_a_disc_is_skipped_with_its_reason(reporter, tmp_path):
         "view.exe": "not a DICOM",
         "index.dat": "not a DICOM",
         "export.zip": "unpack",
-        "empty": "empty",
+        "empty.txt": "empty",
         "pipe": "not a regular file",
         "loop": "read already",
     }
@@ -239,7 +239,7 @@ def test_two_patients_under_one_study_uid_are_kept_apart(other, reporter, tmp_pa
         ("ISO_IR 192", "latin-1", "J\ufffdrg"),
     ],
 )
-def test_a_missing_or_wrong_character_set_carries_on(declared, written, read, reporter, tmp_path):
+def test_a_missing_or_wrong_character_set_is_read(declared, written, read, reporter, tmp_path):
     name = "Jörg".encode(written)
     path = write_dicom(tmp_path / "f", SpecificCharacterSet=declared, PatientID=name, PatientName=name)
     (record,) = reporter.report(path)
@@ -255,7 +255,7 @@ def test_values_that_break_their_representation_are_read_and_flagged(reporter, t
     ]
 
 
-def test_a_ct_series_a_thumbnail_and_an_overfull_study_are_refused_without_the_engine(reporter, tmp_path):
+def test_a_ct_series_a_thumbnail_and_an_overfull_study_are_refused_without_the_drafter(reporter, tmp_path):
     shutil.copy(examples.get_path("ct"), tmp_path / "ct")
     write_dicom(tmp_path / "small", stored(film(0, 64, 64), 12))
     for seed in range(33):
@@ -268,7 +268,7 @@ def test_a_ct_series_a_thumbnail_and_an_overfull_study_are_refused_without_the_e
     assert reporter.pipeline.drafter.studies == before
 
 
-def test_the_engines_refusal_is_the_studys(reporter, tmp_path):
+def test_the_drafters_refusal_is_the_studys(reporter, tmp_path):
     Image.fromarray(np.full((200, 200), 80, np.uint8)).save(tmp_path / "blank.png")
     (record,) = reporter.report(tmp_path)
     assert (record.status, record.reason, record.images[0].reason) == ("refused", *["The image is blank."] * 2)
@@ -333,8 +333,7 @@ def test_reading_and_writing_open_no_socket(tmp_path):
         import stand_in
         from pathlib import Path
         from tksg.inputs.pictures import read_picture
-        from tksg.inputs.conventions import remedies
-from tksg.workers import Workers
+        from tksg.workers import Workers
         read_picture(Path(sys.argv[1]), 64)  # what a reader process does
         print(stand_in.make_reporter(Workers(1)).report(sys.argv[1], out=sys.argv[2])[0].status)
     """

@@ -68,6 +68,7 @@ class OutputFolder:
         if folder_version(path) < VERSION:
             self._migrate()
         self.formats = self._take(formats)
+        self._journal.repair()
         (path / previews.FOLDER).mkdir(PRIVATE_FOLDER, exist_ok=True)
         self._succession = Succession(self.records)
         self.with_uid = self._succession.with_uid
@@ -121,7 +122,6 @@ class OutputFolder:
                 self.kept.pop(new.fingerprint, None)
                 write_previews(self.path, outcome.record, _previews_for(outcome, new, shown))
                 self._journal.apply(outcome)
-                self._succession.note(outcome.record)
                 self.replaced += outcome.lost
                 changes.append(outcome)
             self._journal.save(changes)

@@ -5,7 +5,9 @@ changes, and `commit` then moves the replaced ones into the history and writes r
 """
 
 import json
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -76,6 +78,15 @@ class Journal:
             append_lines(self.folder / PENDING, list(map(json.dumps, entries)))
         else:
             append_lines(self.folder / REPORTS, [change.record.to_json() for change in changes])
+
+    def repair(self) -> None:
+        """Before a run appends. The last line may be torn, or be whole and lack only its line break."""
+        torn = False
+        with suppress(FileNotFoundError), (self.folder / REPORTS).open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            torn = file.read() not in (b"", b"\n")
+        if torn:
+            self.commit()
 
     def commit(self) -> None:
         if self._replaced:

@@ -6,8 +6,8 @@ study replaces it.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -34,7 +34,7 @@ class Run:
     """What the user asked for."""
 
     paths: Collection[str] = ()  # of all the files that it reads
-    fingerprints: Collection[str] = ()  # of its studies. Two of them are never one study
+    fingerprints: Collection[str] = ()  # of its studies
     grouping: Grouping = "file"
     model_named: bool = False
     forced: bool = False  # its drafts replace earlier ones even where those are better founded
@@ -97,9 +97,9 @@ class _Pair:
     @cached_property
     def related(self) -> bool:
         """Copies of one picture are two studies while both are in their places, as they would be in one run."""
-        if not self.films and any(i.path in self.run.paths and _in_place(i) for i in self.old.images):
-            return False  # this run reads its films, and has kept them apart from these
-        return self.same_study or any(
+        if self.same_study:  # unless this run reads the earlier films too, and has kept them apart from these
+            return bool(self.films) or not any(i.path in self.run.paths and _in_place(i) for i in self.old.images)
+        return any(
             old.path == new.path or (self.same_name and old.path not in self.run.paths) or not _in_place(old)
             for old, new in self.films
         )
@@ -168,20 +168,18 @@ class _Pair:
         return alike(*previews) if all(preview.thumbnail for preview in previews) else None
 
 
-@dataclass
 class Succession:
-    """Finds a new record's predecessors by an index, so that the time for a study does not grow with the folder."""
+    """Finds a new record's predecessors by an index, so that the time for a study does not grow with the folder.
 
-    records: dict[str, Record]  # by study. The caller applies each change to them, and then calls `note`
-    _index: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    Only the records of earlier runs are in the index, as two studies of one run are never one study.
+    """
 
-    def __post_init__(self) -> None:
-        for record in self.records.values():
-            self.note(record)
-
-    def note(self, record: Record) -> None:
-        for key in _keys(record):
-            self._index[key].add(record.study)
+    def __init__(self, records: Mapping[str, Record]) -> None:
+        self.records = records  # by study. The caller applies each change to them
+        self._index: dict[str, list[Record]] = defaultdict(list)
+        for record in records.values():
+            for key in _keys(record):
+                self._index[key].append(record)
 
     def with_uid(self, uid: str) -> list[Record]:
         return [record for record in self._candidates([uid]) if record.study_uid == uid]
@@ -206,8 +204,8 @@ class Succession:
         return Change(record, [pair.old for pair in replaced])
 
     def _candidates(self, keys: Collection[str]) -> list[Record]:
-        studies = {study for key in keys for study in self._index.get(key, ())}
-        return [self.records[study] for study in sorted(studies) if study in self.records]
+        found = {record.study: record for key in keys for record in self._index.get(key, ())}
+        return [found[study] for study in sorted(found) if self.records.get(study) is found[study]]
 
     def _study_id(self, new: Record, replaced: Sequence[_Pair], run: Run) -> str:
         """A study keeps its id when its files move. Another study of the same name gets a suffix."""

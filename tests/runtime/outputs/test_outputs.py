@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import stand_in
 from films import write_dicom, write_png
 from tksg.errors import TksgError
 from tksg.findings import FINDINGS
-from tksg.records import NOTICE, Record
+from tksg.records import NOTICE, Finding, Measurements, Record
 from tksg.workers import Workers
 
 EVERY_FORMAT = ["csv", "txt", "html"]
@@ -40,7 +41,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def run(workers, folder, out):
-    """Reports the folder. The answer's `drafted` is how many studies reached the engine."""
+    """Reports the folder. The answer's `drafted` is how many studies reached the drafter."""
 
     def report(paths=folder, model=None, **options):
         reporter = stand_in.make_reporter(workers, model)
@@ -164,6 +165,24 @@ def test_half_a_line_is_a_study_that_is_not_done(ending, run, out):
     (out / "reports.jsonl").write_bytes(whole[:-700] + ending)
     assert run().drafted == 1
     assert (out / "reports.jsonl").read_bytes() == whole
+
+
+def test_a_last_record_whose_line_break_an_editor_has_dropped_survives_the_next_append(run, out, tmp_path):
+    run()
+    (out / "reports.jsonl").write_bytes((out / "reports.jsonl").read_bytes().rstrip())
+    on_disk = []
+    run(write_png(tmp_path / "c.png", 9), progress=lambda *_: on_disk.append(len(lines(out / "reports.jsonl"))))
+    assert (min(on_disk), max(on_disk)) == (3, 4)
+
+
+def test_boxes_and_lines_are_on_the_image_as_it_is_stored(run, folder, monkeypatch):
+    draft, box = stand_in.StandInDrafter._draft, [0.1, 0.2, 0.3, 0.6]
+    placed = {"findings": {"Edema": Finding(0.9, "present", boxes=(box,))}, "measurements": Measurements(0.5, box)}
+    monkeypatch.setattr(stand_in.StandInDrafter, "_draft", lambda *given: replace(draft(*given), **placed))
+    (record,) = run(write_dicom(folder / "upside down", PatientOrientation=["R", "H"], ViewPosition="AP"))
+    assert record.findings["Edema"].boxes == ([0.7, 0.4, 0.9, 0.8],)
+    assert record.measurements == Measurements(0.5, [0.9, 0.8, 0.7, 0.4])
+    assert (record.images[0].projection, record.age, "turned upright" in record.flags[0]) == ("AP", 54, True)
 
 
 @pytest.mark.parametrize(
