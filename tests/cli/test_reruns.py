@@ -251,6 +251,14 @@ def test_a_late_film_never_makes_a_study_less_worrying(first, state, triage, lat
     assert shown == {str(frontal.resolve()): True, str(path.resolve()): late != "damaged"}
 
 
+def test_a_study_in_two_manifests_keeps_its_finding_when_the_second_is_reported_again():
+    for seed, kind in enumerate(["sick", "normal"]):
+        Path("m.csv").write_text(f"study,image,patient\n1,{write(f'{kind}.png', kind, seed)},P1\n")
+        report("--manifest", "m.csv")
+    report("--manifest", "m.csv", "--model", "site")
+    assert (triages(), len(records()[0].images)) == ([("P1", "abnormal")], 2)
+
+
 def test_a_study_in_parts_is_cleared_only_once_its_films_are_read_together():
     write("mon/1", "normal", 1, patient=1), write("tue/1", "lateral", 2, patient=1)
     report("mon")

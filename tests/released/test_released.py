@@ -123,9 +123,8 @@ def test_a_rerun_knows_the_released_studies_by_their_films_and_keeps_their_draft
 
     tksg("report", films, "--model", site / "float", "--backend", "cpu", "--out", out)
     now, before = ({r.study: r for r in records(folder / "reports.jsonl")} for folder in (out, out / "history"))
-    assert [study.partition("~")[0] for study in now if study not in expected["revisions"] and now[study].draft] == [
-        "49.png"
-    ]
+    added = [study for study in now.keys() - expected["revisions"].keys() if now[study].status != "failed"]
+    assert [study.partition("~")[0] for study in added] == ["49.png"]
     assert now["49.png"].revision == expected["revisions"]["49.png"]
     for study in "1.2.1", "1.2.2", "46.png":
         assert (before[study].revision, now[study].triage) == (expected["revisions"][study], before[study].triage)

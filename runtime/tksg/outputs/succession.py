@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from tksg.drafting.merging import IN_PARTS
 from tksg.inputs.digests import file_digest
 from tksg.outputs.journal import Change
 from tksg.outputs.previews import Preview, alike
@@ -125,7 +126,7 @@ class _Pair:
         if self.run.forced or self.other_patient:  # the very same films, whose patient has been corrected
             return None
         relisted = self.run.grouping == "manifest" and self.films and new.status == "reported"
-        if not (self.covered or relisted):
+        if not (self.covered or (relisted and IN_PARTS not in old.flags)):  # such a draft rests on several manifests
             return UNREADABLE if new.status == "failed" else FEWER_FILMS
         if any(getattr(old, name) and not getattr(new, name) for name in ("patient_id", "accession")):
             return NO_IDENTITY
