@@ -150,7 +150,7 @@ class Evaluator:
                 side = side_of(self._sentences(claims(draft.text)), name)
                 findings[name] = Finding(probability, STATES[labels[name]], side)
             elif name not in draft.not_assessed and not any(found.state for found in (draft.findings or {}).values()):
-                findings[name] = Finding(probability, "indeterminate")
+                findings[name] = Finding(probability, "present" if given and given.present else "indeterminate")
         return findings
 
     def measure(self, system: System, optional: OptionalScores) -> Measured:

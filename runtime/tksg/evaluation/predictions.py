@@ -21,7 +21,7 @@ from tksg.findings import CHEXPERT, FINDINGS
 from tksg.language.labeler.forms import FIELD
 from tksg.outputs.layout import REPORTS
 from tksg.records import VERSION, Side, State, Triage
-from tksg.tables import read_table
+from tksg.tables import read_named
 
 _LABEL_ALONE = re.compile(r"[^.:]*:")
 
@@ -36,6 +36,7 @@ class Probability(BaseModel):
     probability: Annotated[float, Field(ge=0, le=1)]
     state: State | None = None
     side: Side | None = None
+    present: bool | None = None  # all that a spreadsheet tells of the state
 
 
 class Film(BaseModel):
@@ -115,17 +116,15 @@ def _read_lines(path: Path) -> list[Prediction]:
 
 
 def _read_rows(path: Path) -> list[Prediction]:
-    rows = read_table(path, ["report"])
-    if rows and "id" not in rows[0] and "study" not in rows[0]:
-        raise TksgError(f"{path} has no column id. It needs a header with the columns id and report.")
     predictions = []
-    for row in rows:
-        fields: dict[str, object] = {"study": row.get("id", row.get("study")), "report": row["report"]}
+    for row in read_named(path, ["id", "report"]).rows:
+        fields: dict[str, object] = {"study": row["id"], "report": row["report"]}
         if "notice" in row:  # the spreadsheet of `tksg report`
             texts = "status", "reason", "impression", "triage", "accession", "patient_id"
             fields |= {name: row[name] for name in texts if row.get(name)}
             cells = {name: row.get(name.lower(), "").replace(",", ".") for name in FINDINGS}
-            fields["findings"] = {name: {"probability": cell} for name, cell in cells.items() if cell}
+            present = dict.fromkeys(row.get("present", "").split(" | "), True)
+            fields["findings"] = {n: {"probability": p, "present": present.get(n)} for n, p in cells.items() if p}
             fields["not_assessed"] = [name for name, cell in cells.items() if not cell]
             fields["images"] = [{"path": image} for image in row.get("images", "").split(" | ")]
         try:
