@@ -65,7 +65,7 @@ def import_studies(
     lines = [export.summary, *joined.notes]
     if reasons:
         lines.append(f"Left out, and listed in {left_out_path(out)}:")
-        lines += [f"  {reason} {len(names)}: {listing(names, 5)}" for reason, names in reasons.items()]
+        lines += [f"  {reason} ({len(names)}: {listing(names, 5)})" for reason, names in reasons.items()]
     typer.echo("\n".join(map(printable, lines)))
     if not joined.reports:
         raise TksgError(f"No study in {folder} could be joined to a report in {reports}, so no manifest was written.")

@@ -60,7 +60,7 @@ def test_an_untidy_export_is_joined_and_what_is_left_out_is_named(site):
     for words in (
         "Accession # (as accession)",
         "zeros were lost from 2 accession",
-        "than the images. 1: 003",
+        "than the images. (1: 003)",
         "2 of the",
     ):
         assert words in said

@@ -218,6 +218,7 @@ def test_the_deciding_sentence_is_the_strongest_that_no_addendum_replaced():
         ("JANE DOE\nNO PNEUMOTHORAX\nLARGE EFFUSION\nROBERT BROWN", "NO PNEUMOTHORAX. LARGE EFFUSION"),
         ("jane doe\nLungs Are Clear. A Swan-Ganz catheter.", "Lungs Are Clear. A Swan-Ganz catheter."),
         ("Reported by: Jo Port\nFINDINGS: Edema.\nSigned by Jo Port\nADDENDUM: A mass.", "Edema.\n\nADDENDUM: A mass."),
+        ("XXXX XXXX are intact. A tube in the SVC XXXX.", "XXXX XXXX are intact. A tube in the SVC XXXX."),
         ("Kein Erguss. Keine Stauung.", "Kein Erguss. Keine Stauung."),
     ],
 )

@@ -9,7 +9,7 @@ from tksg.language.labeler.vocabulary import Vocabulary
 
 HIDDEN = "XXXX"  # as in IU X-Ray. A model never writes it
 MASK = "Xxxxx"  # its place while the text is split
-NAME = r"[A-Z](?:[^\W\d_]|['\u2019-]){1,30}+"
+NAME = r"(?!XX)[A-Z](?:[^\W\d_]|['\u2019-]){1,30}+"
 TITLED = re.compile(
     rf"\b(?:(?i:dr|prof)|Mrs?|Ms|Miss|MRS)\b\.? ?(?:[A-Z]\.? ){{0,3}}{NAME}((?: (?:[A-Z]\.? )?{NAME}){{0,2}})"
 )
@@ -96,5 +96,7 @@ def sections(text: str) -> Sections:
         if kept := _without_names(sentence) if english or MASK in sentence else sentence:
             parts.setdefault(addendum or section, []).append(kept)
     findings, impression, *addenda = map(_joined, parts.values())
+    if "\n" not in text.strip() and findings and re.sub(r"[. ]", "", findings) == re.sub(r"[. ]", "", text.strip()):
+        return Sections(text.strip())  # nothing was taken out, so it stays as it was written
     first, *rest = [*filter(None, (findings, impression))] or [addenda.pop(0) if addenda else ""]
     return Sections(first, "".join(rest), tuple(addenda))
