@@ -104,7 +104,7 @@ def test_what_else_is_on_a_disc_is_skipped_with_its_reason(reporter, tmp_path):
         "state": "Presentation State",
         "sheet": "dose report",
         "splash.png": "viewer",
-        "icon.png": "preview",
+        "icon.png": "icon",
         ".DS_Store": "macOS",
         "._x.png": "macOS",
         "view.exe": "not a DICOM",

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path, PurePath
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -92,10 +92,10 @@ def own_files(out: Path | None, inputs: Sequence[Path] = ()) -> Callable[[str], 
     below_out = os.path.join(out, "") if out else None  # noqa: PTH118
 
     def verdict(name: str) -> str | None:
-        path = PurePath(name)
-        for depth in range(1, min(len(path.parts), 4)):
-            if _is_output(path.parts[-depth:]):
-                folder = Path(*path.parts[:-depth])
+        parts = name.rsplit(os.sep, 3)  # noqa: PTH206 (a Path for each of an archive's files is slow)
+        for depth in range(1, len(parts)):
+            if _is_output(parts[-depth:]):
+                folder = Path(name).parents[depth - 1]
                 if folder.resolve() == out:
                     return ""
                 if (folder / STATE).is_dir():
