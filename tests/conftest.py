@@ -42,13 +42,18 @@ def tiny_run(tiny_dataset, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_bundle(tiny_dataset, tiny_run, tmp_path_factory):
-    """In float16, with no chest check."""
+    """In float16, with a chest check that accepts the phantoms."""
+    from safetensors.numpy import save
+
     from tksg.datasets.loading import read_splits
     from tksg.datasets.truth import dataset_labels
+    from tksg.drafting.chest_check.check import CHEST_CHECK, ChestCheck
     from tksg_calibration.calibrate import HeldOut, calibrated
+    from tksg_calibration.chest_check.fit import accepting
     from tksg_export.bundle import write_bundle
     from tksg_train.checkpoints import read_run
 
     folder, (train, val) = tmp_path_factory.mktemp("bundles") / "tiny", read_splits(tiny_dataset)
     bundle = write_bundle(folder, read_run(tiny_run), tiny_run, train, "drawings", "none", lambda *_: None)
-    return calibrated(bundle, folder, HeldOut(val, dataset_labels(tiny_dataset, val)), lambda *_: None)
+    bundle = bundle.amend(folder, {CHEST_CHECK: save(accepting(ChestCheck.shipped()))})
+    return calibrated(bundle, folder, HeldOut(val, dataset_labels(tiny_dataset, val)), lambda *_: None).bundle

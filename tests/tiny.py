@@ -13,6 +13,8 @@ learning_rate = 0.01
 decay = 0.9
 warm_up = 5
 min_patients = 2
+made_up_findings = 0.2
+precision = "float32"
 
 [model]
 width = 32
@@ -32,8 +34,8 @@ heads = [2, 2]
 window = 4
 
 [search]
-max_tokens = 40
-plan_length = 24
+max_tokens = 60
+plan_length = 32
 """
 HEARTS = "The heart is normal in size.", "The heart is enlarged."
 BASES = "No pleural effusion.", "There is a pleural effusion."

@@ -93,7 +93,7 @@ def compare(bundle: Bundle, backends: Mapping[str, Backend], studies: Sequence[S
         seconds = min(_timed(answer, inference, batch)[1] for _ in range(3))
         results[name] = Result(
             statistics.mean(ours.hypothesis.tokens == theirs.hypothesis.tokens for ours, theirs in pairs),
-            max(np.abs(sigmoid(a.evidence.mean(0)) - sigmoid(b.evidence.mean(0))).max(initial=0) for a, b in pairs),
+            max(np.abs(sigmoid(a.detection.logits) - sigmoid(b.detection.logits)).max(initial=0) for a, b in pairs),
             1000 * statistics.median(elapsed for _, elapsed in runs[name]),
             len(batch) / seconds,
         )

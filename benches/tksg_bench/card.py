@@ -1,57 +1,93 @@
 """The tables of a model card, from test splits: python -m tksg_bench.card DATASET [OTHER...] [--labels CSV]"""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from tksg.arrays import Doubles
+from tksg.arrays import Floats
 from tksg.bundle.manifest import Bundle
-from tksg.datasets.loading import Example, read_dataset, select_split
+from tksg.datasets.loading import read_dataset, select_split
+from tksg.datasets.places import Place, read_places
 from tksg.datasets.truth import dataset_labels
+from tksg.datasets.unseen import require_unseen
 from tksg.drafting.drafter import Drafter
 from tksg.drafting.drafts import Draft
-from tksg.evaluation.bootstrap import draw_weights, estimate, mean
-from tksg.evaluation.clinical import NORMAL, Marks, clinical_scores, macro
-from tksg.evaluation.drafting import BATCH, draft_batch
+from tksg.evaluation.clinical import auroc
+from tksg.evaluation.drafting import draft_all
 from tksg.evaluation.layout import markdown
-from tksg.findings import FINDINGS, FOUR_FINDINGS
-from tksg.language.labeler import Labeler
+from tksg.findings import FINDINGS, FOUR_FINDINGS, NO_FINDING, TABLE
+from tksg.records import Finding
 
-NIH_FOUR = [FINDINGS.index(name) for name in ("Cardiomegaly", "Pleural Effusion", "Atelectasis", "Pneumothorax")]
 LEAST_POSITIVES = 5
+COLUMNS = "Positives", "AUROC", "F1", "Sensitivity", "Precision", "Positives ruled out", "Negatives ruled out"
 
 
-def shown(series: Doubles, digits: int = 2) -> str:
-    found = estimate(series)
-    if found.value is None or found.low is None:
-        return "-"
-    return f"{found.value:.{digits}f} ({found.low:.{digits}f} to {found.high:.{digits}f})"
+def f1(named: Floats, truth: Floats) -> float:
+    return float(2 * (named * truth).sum() / max(named.sum() + truth.sum(), 1))
 
 
-def describe(studies: Sequence[Example], drafts: Sequence[Draft], truth: Doubles) -> tuple[list[list[str]], list[str]]:
-    """A row for each finding, and one for the whole. Sensitivity and precision are of what the text asserts."""
-    said = Labeler().label_all([draft.report or "" for draft in drafts])
-    found = np.array([[d.findings[name].probability if d.findings else np.nan for name in FINDINGS] for d in drafts])
-    weights = draw_weights([study.patient for study in studies], 1000)
-    scores, each = clinical_scores(Marks(truth, truth), Marks.of(said), found, weights, False)
-    rows = []
-    for at, name in enumerate(FINDINGS[:NORMAL]):
-        if (positives := int((truth[:, at] == 1).sum())) >= LEAST_POSITIVES:
-            states = np.array([labels.get(name, "") for labels in said])
-            denied = mean(weights, np.where(truth[:, at] == 1, states == "negative", np.nan))
-            asserted = [shown(each[score][:, at]) if "positive" in states else "-" for score in ("recall", "precision")]
-            assessed = any(draft.findings and name not in draft.not_assessed for draft in drafts)
-            rest = [*asserted, shown(denied)] if assessed else ["not assessed", "", ""]
-            rows.append([name, str(positives), shown(each["auroc"][:, at]), *rest])
-    cleared = np.array([draft.triage == "likely normal" for draft in drafts], float)
-    whole = [scores[name] for name in ("auroc_4", "macro_f1_4", "calibration_error_4", "normal_given_finding")]
-    whole += [mean(weights, np.where(truth[:, NORMAL] == normal, cleared, np.nan)) for normal in (0, 1)]
-    reported = f"{sum(draft.status == 'reported' for draft in drafts)} of {len(drafts)}"
-    return rows, [reported, *(shown(series, 3) for series in (*whole, macro(each["auroc"][:, NIH_FOUR])))]
+def share(part: Sequence[bool] | Floats) -> str:
+    return f"{int(np.sum(part))} of {len(part)} ({np.mean(part):.1%})" if len(part) else "none"
+
+
+def describe(
+    found: Sequence[Mapping[str, Finding]], cleared: Sequence[bool], truth: Floats, main: Sequence[str]
+) -> tuple[list[list[str]], dict[str, str]]:
+    """A row for each assessed finding, and the figures of the whole. The means are over the `main` findings."""
+    rows, means, clear = [], [], np.array(cleared)
+    for name, labels in zip(FINDINGS, truth.T, strict=True):
+        known = np.isfinite(labels)
+        own, positive = [found[row][name] for row in np.flatnonzero(known).tolist()], labels[known] == 1
+        if name == NO_FINDING or positive.sum() < LEAST_POSITIVES or own[0].state == "not assessed":
+            continue
+        named, absent = (np.array([f.present is state for f in own]) for state in (True, False))
+        scores = [auroc(positive, [f.probability for f in own]), f1(named, positive), named[positive].mean()]
+        means += [scores[:2]] if name in main else []
+        shown = [*(f"{score:.2f}" for score in scores), f"{positive[named].mean():.2f}" if named.any() else "-"]
+        ruled_out = (f"{absent[kind].mean():.0%}" for kind in (positive, ~positive))
+        rows.append([name, str(positive.sum()), *shown, *ruled_out, str(clear[known][positive].sum())])
+    normal, alarm = truth[:, FINDINGS.index(NO_FINDING)], np.array([f[NO_FINDING].present is False for f in found])
+    area, mean_f1 = np.mean(means, 0) if means else (np.nan, np.nan)
+    return rows, {
+        "Mean AUROC": f"{area:.3f}",
+        "Mean F1": f"{mean_f1:.3f}",
+        "Normal, with a disease named": share(alarm[normal == 1]),
+        "Normal, and `likely normal`": share(clear[normal == 1]),
+        "Abnormal, and `likely normal`": share(clear[normal == 0]),
+    }
+
+
+def tables(title: str, rows: Sequence[Sequence[str]], whole: Mapping[str, str]) -> str:
+    return f"{markdown([title, *COLUMNS, 'Positives `likely normal`'], rows)}\n{markdown([title, ''], whole.items())}"
+
+
+def sides(drafts: Sequence[Draft], places: Sequence[Sequence[Place]]) -> dict[str, str]:
+    """Of the named findings that the reference puts on one side."""
+    pairs = [
+        (found.side, stated.pop())
+        for draft, own in zip(drafts, places, strict=True)
+        for name, found in draft.findings.items()
+        if found.present and TABLE[name].sided
+        if (stated := {place.side for place in own if place.finding == name and place.side}) in ({"left"}, {"right"})
+    ]
+    return {
+        "One-sided findings that are named, and given a side": share([ours is not None for ours, _ in pairs]),
+        "Those sides that are right": share([ours == theirs for ours, theirs in pairs if ours]),
+    }
+
+
+def measure(drafter: Drafter, dataset: Path, labels: Path | None, split: str) -> tuple[list[list[str]], dict[str, str]]:
+    studies = select_split(dataset, read_dataset(dataset, need_reports=False), split)
+    require_unseen(drafter.bundle, studies)
+    drafts = draft_all(drafter, studies)
+    read = [row for row, draft in enumerate(drafts) if draft.status == "reported"]
+    cleared, truth = [drafts[row].triage == "likely normal" for row in read], dataset_labels(dataset, studies, labels)
+    rows, whole = describe([drafts[row].findings for row in read], cleared, truth[read], FOUR_FINDINGS)
+    reported = {"Reported": share([draft.status == "reported" for draft in drafts])}
+    return rows, reported | whole | sides(drafts, read_places(dataset, studies, labels))
 
 
 def main(
@@ -60,30 +96,10 @@ def main(
     model: Path | None = None,
     split: str = "test",
 ) -> None:
-    bundle, summary = Bundle.open(model), {}
-    engine, side = Drafter(bundle), bundle.manifest.preprocessing.picture_side
+    drafter = Drafter(Bundle.open(model))
+    typer.echo(f"The means are over {', '.join(FOUR_FINDINGS)}.")
     for number, dataset in enumerate(datasets):
-        studies = select_split(dataset, read_dataset(dataset, need_reports=False), split)
-        bundle.require_unseen(study.id for study in studies)
-        truth = dataset_labels(dataset, studies, None if number else labels).astype(float)
-        forms = {dataset.name: studies}
-        if any(len(study.images) > 1 for study in studies):
-            forms[f"{dataset.name}, first view alone"] = [replace(s, images=s.images[:1]) for s in studies]
-        for title, form in forms.items():
-            batches = (form[start : start + BATCH] for start in range(0, len(form), BATCH))
-            drafts = [draft for batch in batches for draft in draft_batch(engine, batch, side, "checked", True)]
-            for group in ("", *sorted({study.group for study in form} - {""})):
-                rows = [row for row, study in enumerate(form) if group in ("", study.group)]
-                name = ", ".join(filter(None, (title, group)))
-                table, summary[name] = describe([form[r] for r in rows], [drafts[r] for r in rows], truth[rows])
-                header = [name, "Positives", "AUROC", "Sensitivity", "Precision", "Positives denied"]
-                typer.echo(markdown(header, table))
-    names = (
-        *("Reported", f"Mean AUROC: {', '.join(FOUR_FINDINGS)}", "Their mean F1", "Their calibration error"),
-        *("Normal, with an asserted disease", "Abnormal, called likely normal", "Normal, called likely normal"),
-        "Mean AUROC, with pneumothorax in place of opacity",
-    )
-    typer.echo(markdown(["", *summary], zip(names, *summary.values(), strict=True)))
+        typer.echo(tables(dataset.name, *measure(drafter, dataset, None if number else labels, split)))
 
 
 if __name__ == "__main__":

@@ -2,32 +2,47 @@
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tksg.arrays import Floats
-from tksg.bundle.thresholds import DEVICES, Clearance, OperatingPoint, Reading
-from tksg.evaluation.clinical import NORMAL, auroc_series
-from tksg.findings import FINDINGS, NO_FINDING
-from tksg_calibration.platt import fit_scaling
+from tksg.bundle.thresholds import Clearance, OperatingPoint, Thresholds, normality
+from tksg.evaluation.clinical import auroc_series
+from tksg.findings import NO_FINDING, Table
+from tksg_calibration.platt import fit_weights
 
 LEAST_CASES, LEAST_ABNORMAL = 10, 30  # positives, and again negatives, of a finding; abnormal studies of a group
-MISSED = 0.1  # the expected share of new positives that are denied, at most
-PRECISION, LEAST_ASSERTED = 1 / 3, 5  # with 30 positives, a higher floor is met or missed by chance
-ALARMS = 0.1  # the expected share of new normal studies that get an asserted disease, at most
-RESAMPLES, CONFIDENCE = 1000, 0.95
+MISSED, MISSED_URGENT = 0.1, 0.05  # the share of positives that may be ruled out
+MARGIN = 0.6  # of a bound that the main data set may use, since milder films use more of it
+POSSIBLE, PRESENT, LEAST_NAMED = 1 / 3, 0.85, 5  # the least precision of each state, and on how many studies
+ALARMS = 0.1  # the expected share of new normal studies in which a disease is named, at most
+RESAMPLES, CONFIDENCE, FOLDS = 1000, 0.95, 5
 
 
 @dataclass(frozen=True)
 class Sample:
     """Studies of one data set, all read from the same number of views."""
 
-    logits: Floats  # (studies, 14)
-    truth: Floats  # NaN where unknown
+    inputs: Floats  # (studies, predictors)
+    truth: Floats  # (studies, findings), NaN where unknown
     groups: NDArray[np.str_]
+    patients: NDArray[np.str_]
+
+    def __getitem__(self, rows: NDArray[Any]) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def by_group(self) -> Iterator[tuple[str, Self]]:
+        return ((group, self[self.groups == group]) for group in np.unique(self.groups).tolist())
+
+    def folds(self) -> Iterator[NDArray[np.bool_]]:
+        """Each holds a share of the patients."""
+        patients = np.unique(self.patients, return_inverse=True)[1]
+        dealt = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % FOLDS
+        return (dealt == fold for fold in range(FOLDS))
 
 
 def conformal_rank(count: int, share: float) -> int:
@@ -49,73 +64,134 @@ def least_sensitivity(count: int, missed: int) -> float:
 def beats_chance(probability: Floats, positive: NDArray[np.bool_]) -> float | None:
     """The AUROC, if its 95% interval lies above 0.5."""
     count = len(positive)
-    if min(positive.sum(), count - positive.sum()) < LEAST_CASES:
-        return None
     weights = np.vstack([np.ones(count), np.random.default_rng(0).multinomial(count, [1 / count] * count, RESAMPLES)])
     area, *resampled = auroc_series(positive.astype(float), probability.astype(float), weights)
     return round(float(area), 4) if np.nanpercentile(resampled, 2.5) > 0.5 else None
 
 
-def fit_point(probability: Floats, positive: NDArray[np.bool_]) -> OperatingPoint | None:
-    """A finding is asserted from the threshold of best F1. The calibrated probabilities count beside the labels, which
+def urgent(table: Table) -> list[str]:
+    return [name for name, row in table.items() if row.urgency >= 1]
+
+
+def allowed_misses(table: Table, name: str) -> float:
+    return MISSED_URGENT if name in urgent(table) else MISSED
+
+
+def enough(truth: Floats) -> bool:
+    return bool(min((truth == 1).sum(), (truth == 0).sum()) >= LEAST_CASES)
+
+
+def fit_point(probability: Floats, positive: NDArray[np.bool_], area: float, misses: float) -> OperatingPoint:
+    """A finding is named from the threshold of best F1. The calibrated probabilities count beside the labels, which
     alone are too few to place it."""
-    if (area := beats_chance(probability, positive)) is None:
-        return None
     levels, level = np.unique(probability, return_inverse=True)
     cuts = (levels + np.append(0, levels[:-1])) / 2  # just below each level, so that no study lies on a threshold
+    named, right, expected = (np.bincount(level, c)[::-1].cumsum()[::-1] for c in (None, positive, probability))
+    precision, hits = np.minimum(right, expected) / named * (named >= LEAST_NAMED), (right + expected) / 2
+    f1 = np.where(precision >= POSSIBLE, hits / (named + hits[0]), -1)
+    possible_from = float(cuts[f1.argmax()]) if f1.max() > 0 else None
+    sure = cuts[(precision >= PRESENT) & (levels >= max(possible_from or 1, 0.5))]
     positives = int(positive.sum())
-    missed = conformal_rank(positives, MISSED) - 1
-    asserted, right, expected = (np.bincount(level, c)[::-1].cumsum()[::-1] for c in (None, positive, probability))
-    precise = (np.minimum(right, expected) >= PRECISION * asserted) & (asserted >= LEAST_ASSERTED)
-    hits = (right + expected) / 2
-    f1 = np.where(precise, hits / (asserted + hits[0]), -1)
-    assert_from = float(cuts[f1.argmax()]) if precise.any() else None
-    deny_below = min(float(cuts[np.sort(level[positive])[missed]]), assert_from or 1)
-    return OperatingPoint(deny_below, assert_from, least_sensitivity(positives, missed), positives, area)
+    rank = conformal_rank(positives, misses) and max(1, conformal_rank(positives, MARGIN * misses))
+    absent_below = min(float(cuts[np.sort(level[positive])[rank - 1]]), possible_from or 1) if rank else 0
+    sensitivity = least_sensitivity(positives, rank - 1) if rank else 1
+    return OperatingPoint(
+        absent_below, possible_from, float(sure[0]) if len(sure) else None, sensitivity, positives, area
+    )
 
 
-def fit_reading(own: Sample, others: Sequence[Sample] = (), missed: float = MISSED) -> Reading:
-    """`others` are further hospitals' studies. They can only make denying and clearing stricter."""
-    reading = Reading(*fit_scaling(own.logits, own.truth))
-    found, points = reading.probabilities(own.logits), {}
-    for at, name in enumerate(FINDINGS):
-        known = np.isfinite(own.truth[:, at])
-        if name != NO_FINDING and (point := fit_point(found[known, at], own.truth[known, at] == 1)):
-            floors = [point.deny_below]
-            for sample in (own, *others):
-                for group in np.unique(sample.groups):
-                    rows = (sample.groups == group) & (sample.truth[:, at] == 1)
-                    if rows.sum() >= LEAST_CASES:
-                        lowest = np.sort(reading.probabilities(sample.logits[rows])[:, at])
-                        floors.append(float(lowest[conformal_rank(len(lowest), MISSED) - 1]) * (1 - 1e-6))
-            points[name] = replace(point, deny_below=min(floors))
-    reading = replace(reading, points=_with_few_alarms(points, found[own.truth[:, NORMAL] == 1]))
-    return replace(reading, clearance=_clearance(reading, own, others, missed))
+def fit_thresholds(
+    table: Table, own: Sample, others: Sequence[Sample] = (), missed: float = MISSED, old: Thresholds | None = None
+) -> Thresholds:
+    """What `own` has too few studies of stays as in `old`. `others` are further hospitals' studies, which can only
+    make ruling out and clearing stricter."""
+    old = old or Thresholds()
+    weights, points, normal_beats_chance = dict(old.weights), dict(old.points), None
+    for at, (name, start) in enumerate(zip(table, old.matrix(table), strict=True)):
+        if enough(own.truth[:, at]):
+            known = own[np.isfinite(own.truth[:, at])]
+            positive = known.truth[:, at] == 1
+            area = beats_chance(known.inputs @ start, positive)  # before the fit, which would flatter it
+            weights[name] = fit_weights(table, name, known.inputs, known.truth[:, at], start)
+            points.pop(name, None)
+            if name == NO_FINDING:
+                normal_beats_chance = bool(area)
+            elif area:
+                found = Thresholds(weights).probabilities(table, known.inputs)[:, at]
+                points[name] = fit_point(found, positive, area, allowed_misses(table, name))
+    fitted = replace(old, weights=weights, points={name: points[name] for name in table if name in points})
+    fitted = replace(fitted, points=_within_bounds(table, fitted, [own, *others]))
+    if normal_beats_chance is not None:
+        fitted = replace(fitted, named_below=_gate(table, replace(fitted, named_below=1), own), clearance=None)
+    if fitted.clearance and not set(fitted.clearance.ruled_out) <= fitted.points.keys():
+        fitted = replace(fitted, clearance=None)
+    if normal_beats_chance:
+        fitted = replace(fitted, clearance=_clearance(table, fitted, own, others, missed))
+    return fitted
 
 
-def _with_few_alarms(points: dict[str, OperatingPoint], normals: Floats) -> dict[str, OperatingPoint]:
-    """Raises the odds of all the diseases' thresholds alike, until few enough normal studies pass one."""
-    cuts = {name: point.assert_from for name, point in points.items() if point.assert_from and name != DEVICES}
-    if not (cuts and (rank := conformal_rank(len(normals), ALARMS))):
-        return points
-    odds = normals / (1 - normals + 1e-12)
-    excess = np.max([odds[:, FINDINGS.index(name)] * (1 - cut) / cut for name, cut in cuts.items()], 0)
-    factor = max(1, float(np.sort(excess)[-rank]) * (1 + 1e-6))
-    return points | {n: replace(points[n], assert_from=factor * c / (1 - c + factor * c)) for n, c in cuts.items()}
+def _within_bounds(table: Table, fitted: Thresholds, samples: Sequence[Sample]) -> dict[str, OperatingPoint]:
+    """No group of any data set has more than the allowed share of a finding's positives ruled out."""
+    points = dict(fitted.points)
+    for _, part in (entry for sample in samples for entry in sample.by_group()):
+        for name, found, truth in zip(table, fitted.probabilities(table, part.inputs).T, part.truth.T, strict=True):
+            if name in points and len(lowest := np.sort(found[truth == 1])) >= LEAST_CASES:
+                floor = float(lowest[int(allowed_misses(table, name) * len(lowest) + 1e-9)]) * (1 - 1e-6)
+                points[name] = replace(points[name], absent_below=min(points[name].absent_below, floor))
+    return points
 
 
-def _clearance(reading: Reading, own: Sample, others: Sequence[Sample], missed: float) -> Clearance | None:
+def _normal(table: Table, sample: Sample) -> Floats:
+    return sample.truth[:, list(table).index(NO_FINDING)]
+
+
+def _gate(table: Table, fitted: Thresholds, own: Sample) -> float:
+    """The probability of No Finding above which nothing is named, so that few enough normal studies get a disease."""
+    normals = [fitted.decide(table, row)[NO_FINDING] for row in own.inputs[_normal(table, own) == 1]]
+    alarms, rank = sorted(f.probability for f in normals if f.present is False), conformal_rank(len(normals), ALARMS)
+    return alarms[rank - 1] - 1e-4 if 0 < rank <= len(alarms) else 1
+
+
+def _clearance(
+    table: Table, fitted: Thresholds, own: Sample, others: Sequence[Sample], missed: float
+) -> Clearance | None:
     """The conformal threshold of the strictest group. A group needs enough abnormal studies of the site's own."""
-    known = np.isfinite(own.truth[:, NORMAL])
-    if beats_chance(own.logits[known, NORMAL], own.truth[known, NORMAL] == 1) is None:
+    needed = urgent(table)
+    if not all(name in fitted.points and fitted.points[name].absent_below for name in needed):
         return None
 
-    def ceiling(sample: Sample, group: str) -> float | None:
-        abnormal = sample.logits[(sample.groups == group) & (sample.truth[:, NORMAL] == 0)]
-        if len(abnormal) < LEAST_ABNORMAL or not (rank := conformal_rank(len(abnormal), missed)):
-            return None
-        return sorted(reading.normality(reading.decide(row)) for row in abnormal)[-rank]
+    def ceilings(sample: Sample, share: float) -> Iterator[tuple[str, float]]:
+        for group, abnormal in sample[_normal(table, sample) == 0].by_group():
+            if len(abnormal.inputs) >= LEAST_ABNORMAL and (rank := conformal_rank(len(abnormal.inputs), share)):
+                yield group, sorted(normality(fitted.decide(table, row), needed) for row in abnormal.inputs)[-rank]
 
-    ours = {group: found for group in np.unique(own.groups).tolist() if (found := ceiling(own, group)) is not None}
-    theirs = [found for sample in others for group in ours if (found := ceiling(sample, group)) is not None]
-    return Clearance(max(*ours.values(), *theirs, 0.5), missed, list(ours)) if ours else None
+    ours = dict(ceilings(own, MARGIN * missed))
+    theirs = [found for sample in others for group, found in ceilings(sample, missed) if group in ours]
+    return Clearance(max(*ours.values(), *theirs, 0.5), missed, list(ours), needed) if ours else None
+
+
+def cross_fitted(
+    table: Table, own: Sample, others: Sequence[Sample], missed: float, old: Thresholds | None
+) -> list[Thresholds]:
+    """For each study, the thresholds that other patients' studies give."""
+    found: dict[int, Thresholds] = {}
+    for held in own.folds():
+        found |= dict.fromkeys(np.flatnonzero(held).tolist(), fit_thresholds(table, own[~held], others, missed, old))
+    return [found[row] for row in range(len(own.inputs))]
+
+
+@dataclass(frozen=True)
+class HeldOutTriage:
+    abnormal: int
+    cleared: int
+
+    @property
+    def at_most(self) -> float:
+        """The share of abnormal studies that are cleared, with 95% confidence."""
+        return 1 - least_sensitivity(self.abnormal, self.cleared) if self.cleared < self.abnormal else 1
+
+
+def held_out_triage(table: Table, own: Sample, each: Sequence[Thresholds]) -> HeldOutTriage:
+    rows = np.flatnonzero(_normal(table, own) == 0).tolist()
+    cleared = sum(each[row].clears(each[row].decide(table, own.inputs[row]), own.groups[row]) for row in rows)
+    return HeldOutTriage(len(rows), cleared)

@@ -2,16 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tksg.errors import TksgError, needs_extra
 from tksg_cli.progress import progress_bar, task
 from tksg_cli.train import DatasetArgument, LabelsOption, MoreOption
-
-if TYPE_CHECKING:
-    from tksg.bundle.manifest import Bundle
 
 OutOption = Annotated[Path, typer.Option(metavar="BUNDLE", help="The new bundle's folder.")]
 ModelOption = Annotated[Path | None, typer.Option(metavar="BUNDLE", show_default="the starter")]
@@ -30,17 +27,19 @@ def export(
     """Make a float bundle of a run's best checkpoint, and check it against PyTorch."""
     with needs_extra("train"):
         from tksg.bundle.manifest import staged
+        from tksg.bundle.thresholds import Calibration
         from tksg_calibration.release import finish
+        from tksg_calibration.summary import summary
         from tksg_train.checkpoints import read_run
 
     moved = {"dataset": dataset, "labels": labels, "more": more}
     info = read_run(run).model_copy(update={name: path for name, path in moved.items() if path})
     with staged(out) as folder, progress_bar() as bar:
-        bundle, parity = finish(info, run, folder, (data, licence), parity_studies, partial(task, bar))
+        result, parity = finish(info, run, folder, (data, licence), parity_studies, partial(task, bar))
     typer.echo(
         f"Wrote {out}. On {parity.studies} val studies, {parity.same_tokens:.1%} of its texts are PyTorch's, its "
         f"probabilities differ by {parity.drift:.1g} at most, and its index has a recall of {parity.recall:.3f}.\n"
-        f"{_assessed(bundle)}\nNext, for speed: tksg quantize {info.dataset} --model {out} --out BUNDLE"
+        f"{summary(Calibration(), result)}\nNext, for speed: tksg quantize {info.dataset} --model {out} --out BUNDLE"
     )
 
 
@@ -48,7 +47,7 @@ def quantize(
     dataset: DatasetArgument,
     model: Annotated[Path, typer.Option(metavar="BUNDLE", help="A float bundle.")],
     out: OutOption,
-    prune: Annotated[bool, typer.Option(help="Take out what the trunk can spare, and refit the chest check.")] = False,
+    prune: Annotated[bool, typer.Option(help="Take out what the trunk can spare. For Swin-T.")] = False,
     more: Annotated[
         list[Path] | None, typer.Option("--with", metavar="DATASET", help="More frontal films for --prune.")
     ] = None,
@@ -78,7 +77,9 @@ def calibrate(
     labels: LabelsOption = None,
     split: Annotated[
         str | None,
-        typer.Option(help="train, val, test or all.", show_default="all of a new data set with no splits, else val"),
+        typer.Option(
+            help="train, val, test or all.", show_default="train and val of a new data set with no splits, else val"
+        ),
     ] = None,
     more: MoreOption = None,
     missed: Annotated[
@@ -90,50 +91,28 @@ def calibrate(
     others: Annotated[list[Path] | None, typer.Option(metavar="DIR", help="Pictures that it should refuse.")] = None,
 ) -> None:
     """Fit the probabilities, each finding's thresholds and the triage to your own labelled studies."""
-    from tksg.bundle.manifest import Bundle, staged
-    from tksg.datasets.loading import read_dataset, select_split
-    from tksg.datasets.truth import dataset_labels
-    from tksg_calibration.calibrate import HeldOut, calibrated, with_screen
-
-    def held_out(path: Path, table: Path | None) -> HeldOut:
-        studies = read_dataset(path, need_reports=False)
-        new = all(study.dealt and not bundle.trained_on(study.id) for study in studies)
-        chosen = select_split(path, studies, split or ("all" if new else "val"))
-        bundle.require_unseen(study.id for study in chosen)
-        return HeldOut(chosen, dataset_labels(path, chosen, table))
+    from tksg.bundle.manifest import TEXTS, Bundle, staged
+    from tksg.datasets.loading import read_dataset
+    from tksg_calibration.calibrate import calibrated, held_out, with_chest_check
+    from tksg_calibration.summary import summary
 
     bundle, pictures = Bundle.open(model), (_pictures(chests), _pictures(others))
-    held, elsewhere = held_out(dataset, labels), [held_out(path, None) for path in more or ()]
+    old, tell = bundle.manifest, partial(typer.echo, err=True)
+    held = held_out(bundle, dataset, labels, split, tell)
+    elsewhere = [held_out(bundle, path, None, None, tell) for path in more or ()]
     with staged(out) as folder, progress_bar() as bar:
         if chest_check or chests or others:
             studies = read_dataset(dataset, need_reports=False)
-            bundle = with_screen(bundle, folder, studies, task(bar, "Chest check"), *pictures)
-        bundle = calibrated(bundle, folder, held, task(bar, "Calibration"), elsewhere, missed, own_site)
-        if not bundle.manifest.calibration.readings:
+            bundle = with_chest_check(bundle, folder, studies, task(bar, "Chest check"), *pictures)
+        result = calibrated(bundle, folder, held, task(bar, "Calibration"), elsewhere, missed, own_site)
+        if not result.samples:
             raise TksgError("The chest check refuses every one of these studies. `tksg report` on one says why.")
-    typer.echo(f"Wrote {out}, from {len(held.studies)} studies.\n{_assessed(bundle)}")
+    typer.echo(f"Wrote {out}, from {len(held.studies)} studies.\n{summary(old.calibration, result)}")
+    if TEXTS in old.files:
+        typer.echo("The stored report text was left out. `tksg index build --with-text` puts it back.")
 
 
 def _pictures(folders: list[Path] | None) -> list[Path]:
     if missing := [folder for folder in folders or () if not folder.is_dir()]:
         raise TksgError(f"{missing[0]} is not a folder. Name a folder of images.")
     return sorted(path for folder in folders or () for path in folder.rglob("[!.]*") if path.is_file())
-
-
-def _assessed(bundle: "Bundle") -> str:
-    lines = []
-    for views, reading in sorted(bundle.manifest.calibration.readings.items()):
-        lines.append(f"From {'one view' if views == 1 else 'two views'}:")
-        lines += [
-            f"  {name}: AUROC {point.auroc:.2f} with {point.positives} positives; denied below {point.deny_below:.3f} "
-            f"(sensitivity {point.sensitivity:.2f} or more), "
-            + ("never asserted" if point.assert_from is None else f"asserted from {point.assert_from:.3f}")
-            for name, point in reading.points.items()
-        ] or ["  No finding is assessed: none has 10 positives and 10 negatives, and is shown to beat chance."]
-        lines.append(
-            f"  Likely normal: above {clear.above:.3f}, for {', '.join(clear.groups)}"
-            if (clear := reading.clearance)
-            else "  No study is likely normal: that needs 30 abnormal studies of one kind, and to beat chance."
-        )
-    cause = "No new val study passed the chest check" if bundle.manifest.has_topics else "There is no topic detector"
-    return "\n".join(lines) or f"{cause}, so no finding is assessed. --text raw shows the model's words."

@@ -41,7 +41,7 @@ def sweep(
         from tksg_train.config import read_config
         from tksg_train.train import Inputs
 
-    settings = read_config(config, preset, labeler=labeler, epochs=epochs)
+    settings = read_config(config, preset, {}, labeler=labeler, epochs=epochs)  # the paper's Swin-T
     grid = Grid(
         variants or ["base", "tsg", "ksg", "tksg"],
         retrievers or [settings.retriever],

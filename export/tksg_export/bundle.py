@@ -1,22 +1,21 @@
 """From a training run to a float16 bundle."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.numpy import load_file, save
 
 from tksg.arrays import Arrays
 from tksg.backends.self_test import answers
-from tksg.bundle.manifest import SELF_TEST, TRAINED, WEIGHTS, Bundle, Manifest, hashed_id
-from tksg.bundle.preprocessing import Preprocessing
+from tksg.bundle.manifest import SELF_TEST, TRAINED, WEIGHTS, Bundle, Manifest
 from tksg.bundle.retrieval import index_files
 from tksg.bundle.tokenizer import Vocabulary
 from tksg.datasets.loading import Example
+from tksg.datasets.unseen import training_record
+from tksg.drafting.chest_check.check import CHEST_CHECK
 from tksg.errors import TksgError
 from tksg_export.onnx_graphs import export_graphs
 from tksg_train.checkpoints import ANCESTRY, REPORTS, Run, best_model
@@ -46,14 +45,15 @@ def write_bundle(
     licence: str,
     advance: Callable[[int, int], None],
 ) -> Bundle:
-    """Of the run in `source`, whose train split `studies` are. The bundle has no calibration or chest check yet."""
+    """Of the run in `source`, whose train split `studies` are. The bundle is not calibrated yet."""
     model = best_model(source)
     weights = stored_weights(model)
     manifest = Manifest(
         name=folder.name,
         precision="float16",
-        **_identity(model, weights),
-        preprocessing=Preprocessing(side=model.trunk.side),
+        model=_sizes(model),
+        preprocessing=run.config.preprocessing,
+        findings=run.findings,
         search=run.config.search,
         chain=run.config.chained,
         vocabulary=run.vocabulary,
@@ -62,10 +62,8 @@ def write_bundle(
         data=data,
         licence=licence,
     )
-    ids = np.array([hashed_id(run.salt, study.id) for study in studies], np.uint64)
-    if run.start:
-        ids = np.append(ids, load_file(source / ANCESTRY)["ids"])
-    files = {TRAINED: save({"ids": np.unique(ids)})}
+    files = {TRAINED: training_record(run.salt, studies, load_file(source / ANCESTRY) if run.start else None)}
+    files |= {name: (source / name).read_bytes() for name in (CHEST_CHECK,) if (source / name).exists()}
     if model.keywords:
         indexed, encode = [study for study in studies if study.report], Vocabulary(run.vocabulary).encode
         if model.retriever:
@@ -80,14 +78,13 @@ def write_bundle(
 def with_model(bundle: Bundle, folder: Path, model: Tksg, advance: Callable[[int, int], None]) -> Bundle:
     """The float bundle with other weights and sizes. What was fitted on top of them is left as it is."""
     weights = stored_weights(model)
-    return bundle.amend(folder, _model_files(model, weights, bundle.manifest, advance), **_identity(model, weights))
+    return bundle.amend(folder, _model_files(model, weights, bundle.manifest, advance), model=_sizes(model))
 
 
-def _identity(model: Tksg, weights: Arrays) -> dict[str, Any]:
-    trunk = hashlib.sha256(save({name: values for name, values in weights.items() if name.startswith("trunk.")}))
+def _sizes(model: Tksg) -> dict[str, Any]:
     sizes = asdict(model.config)
     sizes["trunk"]["pretrained"] = Path(sizes["trunk"]["pretrained"]).name  # never a path of this machine
-    return {"model": sizes, "trunk": trunk.hexdigest()}
+    return sizes
 
 
 def _model_files(

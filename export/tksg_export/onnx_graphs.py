@@ -83,7 +83,9 @@ def export_graphs(model: Tksg, search: SearchConfig) -> Iterator[tuple[str, byte
     views = {"views": encoded["features"].repeat(1, 2, 1)} | ({"retrieved": encoded["query"]} if model.keywords else {})
     yield "guide.onnx", export_stage(Guide(model), views)
 
-    guidance = {n: v.contiguous() for n, v in Guide(model)(views).items() if n not in ("evidence", "keywords")}
+    guidance = {
+        n: v.contiguous() for n, v in Guide(model)(views).items() if n not in ("evidence", "logits", "keywords")
+    }
     allowed = np.ones((ROWS, model.generator.word.num_embeddings), bool)
     state = guidance | {name: torch.from_numpy(array) for name, array in start_state(search, allowed).items()}
     fixed = Step(model, search, fixed=True)

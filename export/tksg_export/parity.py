@@ -14,9 +14,10 @@ from tksg.bundle.preprocessing import prepare
 from tksg.datasets.loading import Example
 from tksg.errors import TksgError
 from tksg.findings import FOUR_FINDINGS
-from tksg.inference.plan import plan
-from tksg.inference.stages import Inference, Request
+from tksg.inference.plan import study_plan
+from tksg.inference.stages import Inference, Request, following
 from tksg.inputs.pictures import read_picture
+from tksg.records import Finding
 from tksg_export.reference_search import plain_search
 from tksg_train.checkpoints import load_model
 from tksg_train.model.stages import Encode
@@ -48,12 +49,13 @@ class Parity:
 def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable[[int, int], None]) -> Parity:
     model, backend, settings = load_model(bundle), CpuBackend(bundle), bundle.manifest.preprocessing
     inference = Inference(bundle, backend)
-    backend.lanes = 1  # or a small sample would be split, and never fill a batch
+    backend.threads = 1  # or a small sample would be split, and never fill a batch
     index, allowed = inference.index, torch.from_numpy(inference.allowed)
     requests, texts, expected, recalls, drift = [], list[list[int]](), [], [], np.zeros(())
+    plans: list[list[int]] = []
     reports = torch.from_numpy(index.index.get_items(index.nodes)) if index else torch.zeros(0)
     for study in studies:
-        pictures = [read_picture(path, settings.picture_side) for path in study.images[:2]]
+        pictures = [read_picture(path, settings) for path in study.images[:2]]
         requests.append(Request(inference.encode(pictures)))
         encoded = Encode(model)({"pixels": torch.from_numpy(np.stack([prepare(p, settings) for p in pictures]))})
         features, retrieved = encoded["features"][[0, -1]].flatten(0, 1)[None], None
@@ -66,18 +68,19 @@ def measure_parity(bundle: Bundle, studies: Sequence[Example], advance: Callable
             last = (reports @ query).topk(len(similar)).values[-1].item()  # by score, since equal reports tie
             recalls.append(np.mean([case.score >= last - 1e-4 for case in similar]))
         guidance = model.guide(features, retrieved)
-        evidence = features[..., :0] if guidance.evidence is None else guidance.evidence
-        expected.append(sigmoid(evidence[0].mean(0).numpy()))
-        if bundle.manifest.chain:  # plans of no finding, of one and of two in turn
-            requests[-1] = replace(requests[-1], plan=plan(FOUR_FINDINGS[: len(texts) % 3], inference.vocabulary))
-        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, requests[-1].plan or ()))
+        expected.append(sigmoid((features[:, 0, :0] if guidance.logits is None else guidance.logits)[0].numpy()))
+        named = FOUR_FINDINGS[: len(texts) % 3]  # plans of no finding, of one and of two in turn
+        findings = {name: Finding(0.5, "present" if name in named else "absent") for name in FOUR_FINDINGS}
+        plans.append(study_plan(findings, None, bundle.manifest, inference.vocabulary))
+        texts.append(plain_search(model, guidance, bundle.manifest.search, allowed, plans[-1]))
         advance(len(texts), len(studies))
 
+    requests = [replace(request, plan=following(plan)) for request, plan in zip(requests, plans, strict=True)]
     shares = []
     passes = [*((rows, None) for rows in BATCH_SIZES), (1, inference.phrases)]
     for backend.study_rows, inference.phrases in passes:
         answers = inference.answer(requests)
         shares.append(np.mean([answer.hypothesis.tokens == text for answer, text in zip(answers, texts, strict=True)]))
-        found = sigmoid(np.stack([answer.evidence.mean(0) for answer in answers]))
+        found = sigmoid(np.stack([answer.detection.logits for answer in answers]))
         drift = np.maximum(drift, np.abs(found - expected).max(initial=0))
     return Parity(len(studies), float(min(shares)), float(drift), float(np.mean(recalls or 1)))

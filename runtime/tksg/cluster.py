@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from tksg.backends.cpu import MAX_LANES
+from tksg.backends.cpu import MAX_THREADS
 from tksg.bundle.manifest import MANIFEST, Bundle
 from tksg.drafting.drafts import Draft, StudyPictures
 from tksg.drafting.style import Style
@@ -52,7 +52,7 @@ def _draft(
 
 
 class Cluster:
-    """Stands where the drafter would. A task takes a GPU if the cluster has any, and else up to MAX_LANES cores."""
+    """Stands where the drafter would. A task takes a GPU if the cluster has any, and else up to MAX_THREADS cores."""
 
     backend_name, batch_size = "ray", CHUNK
 
@@ -69,7 +69,7 @@ class Cluster:
         if not nodes:
             raise TksgError(f"The Ray cluster at {address} has no node with a free core. Add one with `ray start`.")
         gpus = 0 if backend.startswith("cpu") else int(sum(node.get("GPU", 0) for node in nodes))
-        cores = 1 if gpus else int(min(MAX_LANES, *(node["CPU"] for node in nodes)))
+        cores = 1 if gpus else int(min(MAX_THREADS, *(node["CPU"] for node in nodes)))
         self.slots = gpus or int(sum(node["CPU"] // cores for node in nodes))
         self.task = ray.remote(num_cpus=cores, num_gpus=min(gpus, 1), max_calls=0, max_retries=RETRIES)(_draft)
         names = (MANIFEST, *bundle.manifest.files)

@@ -25,6 +25,7 @@ class Definition:
     urgency: float = 0  # from 0 to 1
     focal: bool = False  # it may stay open while its parent is ruled out
     disease: bool = True  # whether it makes a study abnormal
+    signs: list[str] = field(default_factory=list)  # it is not ruled out while one of these is named
     snomed: str | None = None
     mesh: list[str] = field(default_factory=list)  # Open-i's codes for it, in lower case
     nih: list[str] = field(default_factory=list)  # ChestX-ray14's labels

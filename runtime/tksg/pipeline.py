@@ -175,7 +175,7 @@ class Pipeline:
         return results
 
     def _record(self, reading: _Reading, draft: Draft) -> Record:
-        study, seen = reading.study, dict(zip(reading.pictures, draft.looks, strict=True))
+        study, seen = reading.study, dict(zip(reading.pictures, draft.images, strict=True))
         images = [_image(source, seen.get(source) or reading.problems[source], study) for source in reading.sources]
         used = [source for source in seen if seen[source].used]
         flags = [*study.flags, *draft.flags, *(flag for source in used for flag in reading.pictures[source].flags)]

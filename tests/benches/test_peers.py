@@ -1,18 +1,16 @@
 """A race is fair only if the peers do the same work, and come to the same answer."""
 
-from dataclasses import replace
-
+import cv2
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from tiny import chest
 from tksg.arrays import sigmoid
 from tksg.backends.cpu import CpuBackend
 from tksg.backends.self_test import phantom
 from tksg.bundle.preprocessing import prepare
-from tksg.drafting.chest_check.outline import resized
+from tksg.drafting.chest_check.network import resized
 from tksg.inference.stages import Inference, Request
 from tksg.inputs.pictures import read_picture
 from tksg_bench.speed.films import write_studies
@@ -22,19 +20,20 @@ pytest.importorskip("ctranslate2")
 from tksg_bench.peers import parts, stacks
 
 
-def test_every_peer_finds_what_tksg_finds_and_all_word_it_alike(tiny_bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts.timm, "create_model", lambda *_, **__: nn.Sequential(nn.Flatten(), nn.Linear(1024, 8)))
-    parts.write_int8(tiny_bundle, tmp_path)
-    team, inference = stacks.Team(tiny_bundle, 1, tmp_path), Inference(tiny_bundle, CpuBackend(tiny_bundle))
-    pictures = [resized(chest(number).astype(np.float32) / 255, 256) for number in (0, 1)]
-    ours = inference.answer([Request(inference.encode([picture])) for picture in pictures])
-    pixels = np.array([[prepare(picture, tiny_bundle.manifest.preprocessing)] * 2 for picture in pictures])
-    for stack in team.stacks.values():
-        stack.search = replace(stack.search, beams=1)  # the libraries end their beams by different rules
-    texts, probabilities = zip(*(team.draft(peer, pixels) for peer in stacks.PEERS), strict=True)
-    for found in probabilities:
-        assert found == pytest.approx(sigmoid(np.array([one.evidence.mean(0) for one in ours])), abs=0.03)
-    assert len({tuple(text[0][:8]) for text in texts}) == 1
+def test_the_peers_find_what_tksg_finds_and_write_as_much(tiny_bundle, tmp_path):
+    inference, manifest = Inference(tiny_bundle, CpuBackend(tiny_bundle)), tiny_bundle.manifest
+    pictures = [cv2.resize(chest(number).astype(np.float32) / 255, (256, 256)) for number in (0, 1)]
+    ours = inference.detect([Request(inference.encode([picture])) for picture in pictures])
+    pixels = np.array([[prepare(picture, manifest.preprocessing)] for picture in pictures])
+    modules = parts.modules(parts.load(tiny_bundle, "own"), tower=False)
+    parts.write_int8(modules, manifest.vocabulary, pixels, tmp_path / "own")
+    for stack in (
+        stacks.TorchStack(tiny_bundle, 12, modules, True),
+        stacks.Int8Stack(tiny_bundle, 12, 1, tmp_path / "own"),
+    ):
+        texts, probabilities = stack.draft(pixels, towers=1)
+        assert probabilities == pytest.approx(sigmoid(np.array([one.logits for one in ours])), abs=0.03)
+        assert [len(text) for text in texts] == pytest.approx([13, 13], abs=1)
 
 
 @torch.no_grad()

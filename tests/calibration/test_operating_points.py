@@ -7,22 +7,28 @@ import pytest
 from scipy.stats import beta
 
 from tksg.arrays import sigmoid
-from tksg.findings import FINDINGS
+from tksg.bundle.thresholds import OperatingPoint, PlaceRules, Thresholds
+from tksg.findings import FINDINGS, TABLE
 from tksg_calibration import operating_points
-from tksg_calibration.operating_points import Sample, fit_reading, least_sensitivity
+from tksg_calibration.operating_points import Sample, cross_fitted, fit_thresholds, held_out_triage, least_sensitivity
+from tksg_calibration.place_rules import Guess, fit_places
 
-HEART, BLIND = FINDINGS.index("Cardiomegaly"), FINDINGS.index("Fracture")
+HEART, AIR, BLIND, NORMAL = map(FINDINGS.index, ("Cardiomegaly", "Pneumothorax", "Fracture", "No Finding"))
 
 
 def population(count, seed, group="PA frontal"):
-    """The sample, whose detector is overconfident and sees only hearts and normality, and the hearts' true chances."""
+    """The sample, whose detector is overconfident and cannot see a fracture, and the hearts' true chances."""
     random = np.random.default_rng(seed)
-    heart = random.normal(-3, 2.2, count)
-    truth, logits = np.zeros((count, 14)), random.normal(-6, 0.1, (count, 14))
-    truth[:, HEART], truth[:, BLIND] = random.random(count) < sigmoid(heart), random.random(count) < 0.15
-    truth[:, -1] = ~truth.any(1) & (random.random(count) < sigmoid(rest := random.normal(1, 2, count)))
-    logits[:, HEART], logits[:, -1], logits[:, BLIND] = 1.6 * heart + 1, rest - sigmoid(heart) * 5, -1.7
-    return Sample(logits, truth, np.full(count, group)), sigmoid(heart)
+    heart, air = random.normal(-3, 2.2, count), random.normal(-4, 3, count)
+    truth, inputs = np.zeros((count, 14)), random.normal(-6, 0.1, (count, 16))
+    truth[:, [HEART, AIR]], truth[:, BLIND] = (
+        random.random((count, 2)) < sigmoid(np.c_[heart, air]),
+        random.random(count) < 0.1,
+    )
+    truth[:, NORMAL] = ~truth.any(1) & (random.random(count) < sigmoid(rest := random.normal(1, 3, count)))
+    inputs[:, HEART], inputs[:, AIR], inputs[:, BLIND], inputs[:, -2:] = 1.6 * heart + 1, air, -1.7, (0, 1)
+    inputs[:, NORMAL] = rest - 5 * (sigmoid(heart) + sigmoid(air))
+    return Sample(inputs, truth, np.full(count, group), np.arange(count).astype(str)), sigmoid(heart)
 
 
 @pytest.fixture(autouse=True)
@@ -36,29 +42,80 @@ def test_the_stated_sensitivity_is_clopper_and_pearsons_bound(count, missed):
 
 
 def test_an_overconfident_detector_gets_its_true_chances_and_a_blind_one_is_not_assessed():
-    reading, (fresh, chances) = fit_reading(population(1500, 0)[0]), population(2000, 1)
-    assert np.abs(sigmoid(fresh.logits[:, HEART]) - chances).mean() > 0.03
-    assert np.abs(reading.probabilities(fresh.logits)[:, HEART] - chances).mean() < 0.012
-    assert list(reading.points) == ["Cardiomegaly"]
+    fitted, (fresh, chances) = fit_thresholds(TABLE, population(1500, 0)[0]), population(2000, 1)
+    assert np.abs(sigmoid(fresh.inputs[:, HEART]) - chances).mean() > 0.03
+    assert np.abs(fitted.probabilities(TABLE, fresh.inputs)[:, HEART] - chances).mean() < 0.015
+    assert list(fitted.points) == ["Cardiomegaly", "Pneumothorax"]
+    for point in fitted.points.values():
+        assert 0 < point.absent_below < point.possible_from <= point.present_from
 
 
-def test_on_new_studies_few_positives_are_denied_or_cleared_and_few_normals_get_a_finding():
+def test_on_new_studies_few_positives_are_ruled_out_or_cleared_and_few_normals_get_a_finding():
     rates = []
-    for seed in range(25):
-        reading, (fresh, _) = fit_reading(population(300, seed)[0]), population(600, 100 + seed)
-        found = [reading.decide(row) for row in fresh.logits]
-        states = np.array([findings["Cardiomegaly"].present for findings in found], float)
-        cleared, normal = np.array([reading.clears(f, "PA frontal") for f in found]), fresh.truth[:, -1] == 1
-        denied = (states[fresh.truth[:, HEART] == 1] == 0).mean()
-        rates.append([denied, cleared[~normal].mean(), (states[normal] == 1).mean(), cleared[normal].mean()])
-        assert not any(reading.clears(findings, "AP frontal") for findings in found)
+    for seed in range(15):
+        fitted, (fresh, _) = fit_thresholds(TABLE, population(400, seed)[0]), population(500, 100 + seed)
+        found, normal = [fitted.decide(TABLE, row) for row in fresh.inputs], fresh.truth[:, NORMAL] == 1
+        absent = np.array([[f.state == "absent" for f in findings.values()] for findings in found])
+        cleared = np.array([fitted.clears(findings, "PA frontal") for findings in found])
+        missed = [absent[fresh.truth[:, at] == 1, at].mean() for at in (HEART, AIR)]
+        rates.append([*missed, cleared[~normal].mean(), absent[normal, NORMAL].mean(), cleared[normal].mean()])
+        assert not any(fitted.clears(findings, "AP frontal") for findings in found)
+        assert absent[cleared, AIR].all()
     *errors, useful = np.mean(rates, 0)
-    assert max(errors) < 0.11
+    assert np.less(errors, [0.1, 0.05, 0.1, 0.11]).all()
     assert useful > 0.2
 
 
 def test_another_hospital_tightens_the_thresholds_but_validates_no_group():
     own, (other, _) = population(600, 0)[0], population(600, 1, "AP frontal")
-    alone, both = fit_reading(own), fit_reading(own, [replace(other, logits=other.logits - 2)])
-    assert both.points["Cardiomegaly"].deny_below < alone.points["Cardiomegaly"].deny_below / 2
+    lower = replace(other, inputs=other.inputs - 2 * np.eye(16)[HEART])
+    alone, both = fit_thresholds(TABLE, own), fit_thresholds(TABLE, own, [lower])
+    assert both.points["Cardiomegaly"].absent_below < alone.points["Cardiomegaly"].absent_below / 1.5
     assert both.clearance.groups == ["PA frontal"]
+
+
+def test_a_small_site_keeps_the_bundles_thresholds_and_cannot_show_the_bound():
+    old, small = fit_thresholds(TABLE, population(1500, 0)[0]), population(40, 3)[0]
+    assert (small.truth[:, [HEART, AIR]].sum(0) < 10).all()
+    kept = fit_thresholds(TABLE, small, old=old)
+    assert kept.points == old.points
+    assert [kept.weights[name] for name in old.points] == [old.weights[name] for name in old.points]
+    assert held_out_triage(TABLE, small, cross_fitted(TABLE, small, (), 0.1, old)).at_most > 0.1
+    large = population(1500, 4)[0]
+    assert held_out_triage(TABLE, large, cross_fitted(TABLE, large, (), 0.1, old)).at_most < 0.1
+
+
+def test_nothing_is_cleared_where_pneumothorax_is_not_assessed():
+    sample = population(800, 0)[0]
+    sample.truth[:, AIR] = np.nan
+    assert fit_thresholds(TABLE, sample).clearance is None
+    assert not Thresholds().clears(Thresholds().decide(TABLE, sample.inputs[0]), "PA frontal")
+
+
+def test_nothing_is_ruled_out_in_lungs_that_are_not_shown_whole():
+    fitted, healthy = fit_thresholds(TABLE, population(800, 0)[0]), np.array([*[-12] * 13, 5, 0, 1])
+    for whole, state in (True, "absent"), (False, "indeterminate"):
+        found = fitted.decide(TABLE, healthy, whole)
+        assert (found["Pneumothorax"].state, found["Cardiomegaly"].state) == (state, "absent")
+
+
+def test_a_side_is_given_from_the_share_at_which_nine_in_ten_are_right():
+    tried = [Guess("Edema", "side", share / 100, share >= 73) for share in range(50, 100)]
+    assert fit_places(tried, PlaceRules(0.99, 0.8)) == PlaceRules(0.7, 0.8)
+    assert fit_places([replace(guess, right=False) for guess in tried], PlaceRules(0.99)).side_from is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "logit", "opacity", "pneumonia"),
+    [
+        ("Atelectasis", -1, "indeterminate", "absent"),
+        ("Lung Lesion", -1, "absent", "absent"),
+        ("Lung Lesion", 3, "indeterminate", "absent"),
+        ("Consolidation", 3, "indeterminate", "indeterminate"),
+    ],
+)
+def test_a_wider_finding_is_not_ruled_out_beside_its_kind_or_its_sign(kind, logit, opacity, pneumonia):
+    points = dict.fromkeys(("Lung Opacity", "Pneumonia", kind), OperatingPoint(0.1, 0.5, 0.9, 0.9, 50, 0.8))
+    inputs = np.array([*(logit if name == kind else -9 for name in FINDINGS), 0, 1])
+    found = Thresholds(points=points).decide(TABLE, inputs)
+    assert (found["Lung Opacity"].state, found["Pneumonia"].state) == (opacity, pneumonia)

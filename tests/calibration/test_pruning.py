@@ -3,8 +3,7 @@ import torch
 
 from tksg.bundle.manifest import SearchConfig
 from tksg_calibration.compression.pruning_updates import Pruner
-from tksg_train.config import ModelConfig
-from tksg_train.model.swin import SwinConfig
+from tksg_train.config import ModelConfig, TrunkConfig
 from tksg_train.model.tksg import Tksg
 
 
@@ -12,9 +11,10 @@ from tksg_train.model.tksg import Tksg
 def test_copied_neurons_and_an_unheard_head_go_first_and_change_nothing():
     torch.manual_seed(0)
     model = Tksg(
-        ModelConfig(trunk=SwinConfig("", 8, (2, 1), (2, 4), 4), width=16, heads=2, layers=1),
+        ModelConfig(trunk=TrunkConfig("", 8, (2, 1), (2, 4), 4), width=16, heads=2, layers=1),
         30,
         SearchConfig(max_tokens=8),
+        14,
     ).eval()
     shifted, last = model.trunk.layers[0].blocks[1], model.trunk.layers[1].blocks[0]
     with torch.no_grad():

@@ -8,16 +8,20 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from commands import tksg
 from tiny import HEARTS, chest, report
 from tiny_clips import EMBEDDING, write_clip
 from tksg.arrays import unit
-from tksg.bundle.manifest import SCREEN, Bundle
+from tksg.bundle.manifest import Bundle
+from tksg.datasets.loading import read_dataset
+from tksg.datasets.unseen import seen_studies
+from tksg.drafting.chest_check.check import CHEST_CHECK, ChestCheck
 from tksg.errors import TksgError
 from tksg.tables import read_table, write_table
-from tksg_calibration import release as finishing
+from tksg_calibration import release
+from tksg_calibration.chest_check.fit import accepting
 from tksg_train.checkpoints import BEST, best_model, load_model, read_run
 from tksg_train.config import read_config
 from tksg_train.loop import Loop
@@ -41,26 +45,14 @@ def train(tiny_dataset, tmp_path):
 def export(tmp_path, monkeypatch):
     """With a chest check that accepts every film, since fitting one is slow and has tests of its own."""
 
-    def open_screen(bundle, *_):
-        from safetensors.numpy import save
-
-        width, arrays = 16, Bundle.open().arrays(SCREEN)
-        arrays = {name: np.zeros_like(values) for name, values in arrays.items()} | {"format": arrays["format"]}
-        shapes = {
-            "trunk_output": (width + 1, 7),
-            "trunk_mirror": 2 * width,
-            "centres": (2, width),
-            "axes": (2, 1, width),
-        }
-        arrays |= {name: np.zeros(shape) for name, shape in shapes.items()}
-        arrays |= {"deviations": np.ones((2, 2)), "least_odds": np.full(2, -9.0), "most_distance": np.full(2, 9.0)}
-        return bundle.amend(bundle.folder, {SCREEN: save(arrays)})
+    def accept_all(bundle, folder, *_):
+        return bundle.amend(folder, {CHEST_CHECK: save(accepting(ChestCheck.shipped()))})
 
     def exported(name):
         assert "100.0% of its texts" in tksg("export", tmp_path / name, "--out", tmp_path / f"{name}-bundle").output
         return Bundle.open(tmp_path / f"{name}-bundle")
 
-    monkeypatch.setattr(finishing, "with_any_screen", open_screen)
+    monkeypatch.setattr(release, "with_chest_check", accept_all)
     return exported
 
 
@@ -84,7 +76,7 @@ def label_only(folder):
 
 @pytest.mark.parametrize("variant", ["base", "tsg", "ksg"])  # test_bundles.py has the fourth
 def test_a_variant_goes_from_a_manifest_to_reports(variant, train, export, tmp_path):
-    tksg(*train("run", "--variant", variant, "--epochs", 25))
+    tksg(*train("run", "--variant", variant, "--epochs", 25, top="chain = false"))
     records = reported(export("run"), tmp_path / "films", "--text", "raw", "--format", "html,csv,txt")
     assert [HEARTS[1] in record["report"] for record in records] == [False, True, False, True]
     for record in records:
@@ -164,7 +156,7 @@ def test_studies_with_labels_alone_teach_the_detector_and_not_the_decoder(train,
     bare = task.corpus.taught[len(task.corpus.train) :]
     assert len(bare) == 21
     task.zero_grad()
-    losses = task(task.loader()(Share(bare, slice(None), 1, (0,))))
+    losses = task(task.loader()(Share(bare, slice(None), 1, (0, 0, 0))))
     sum(value for name, value in losses.items() if name.endswith("_loss")).backward()
     moved = {name.split(".")[0] for name, w in task.model.named_parameters() if w.grad is not None and w.grad.any()}
     assert moved == {"project", "topics"}
@@ -221,7 +213,8 @@ def test_fine_tuning_grows_the_vocabulary_but_not_by_one_patients_name(tiny_bund
     assert bundle.manifest.vocabulary == [*old, "zebra"]
     before, after = (load_model(b).generator.word.weight[: len(old)].detach().flatten() for b in (tiny_bundle, bundle))
     assert np.corrcoef(before, after)[0, 1] > 0.95
-    assert [bundle.trained_on(study) for study in ("s30", "site-s30", "s3")] == [True, True, False]
+    seen = seen_studies(bundle, [*read_dataset(tiny_dataset), *read_dataset(site)], uses=["trained"])
+    assert [study in seen for study in ("s30", "site-s30", "s3")] == [True, True, False]
     with pytest.raises(TksgError, match="another model than the bundle tiny"):
         tksg(*train("other", "--from", tiny_bundle.folder, "--variant", "tsg", dataset=site))
 

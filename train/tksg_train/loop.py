@@ -1,4 +1,4 @@
-"""What every phase of training shares: processes, mixed precision, loading ahead, and carrying on after a kill.
+"""What every phase of training shares: processes, mixed precision, loading ahead, and resuming after a kill.
 
 All randomness is drawn from the seed, the epoch and the place in it. So a resumed run is exact, and any number of
 processes see the same batches, of which each takes every n-th item.
@@ -54,11 +54,13 @@ class Team:
         self.rank: int = self.accelerator.process_index
         self.size: int = self.accelerator.num_processes
         self.bar = bar if bar and not self.rank else Progress(disable=True)
-        on_card = self.device.type == "cuda"
-        if precision == "auto":
-            precision = "float32" if not on_card else "bfloat16" if torch.cuda.is_bf16_supported(False) else "float16"
+        on_gpu = self.device.type == "cuda"
+        if precision == "auto" and on_gpu:
+            precision = "bfloat16" if torch.cuda.is_bf16_supported(False) else "float16"
+        elif precision == "auto":
+            precision = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
         self.dtype: torch.dtype = getattr(torch, precision)
-        self.readers = on_card * min(MOST_READERS, (os.cpu_count() or 1) // self.size)
+        self.readers = on_gpu * min(MOST_READERS, (os.cpu_count() or 1) // self.size)
 
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
@@ -100,7 +102,11 @@ class Share:
     items: list[int]  # the whole batch
     own: slice
     weight: float  # of its sum of losses, whose mean over the processes is then the whole batch's
-    seed: tuple[int, ...]
+    seed: tuple[int, int, int]  # the run's seed, the epoch, and the place in it
+
+    @property
+    def epoch(self) -> int:
+        return self.seed[1]
 
     def random(self, item: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, item])

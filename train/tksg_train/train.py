@@ -12,18 +12,21 @@ from filelock import FileLock, Timeout
 from rich.progress import Progress
 from safetensors.torch import save
 
-from tksg.atomic_files import replacing
-from tksg.bundle.manifest import SCREEN, TRAINED, Bundle
+from tksg.atomic_files import PRIVATE_FOLDER, replacing
+from tksg.bundle.manifest import TRAINED, Bundle
+from tksg.drafting.chest_check.check import CHEST_CHECK
 from tksg.errors import TksgError, needs_extra
+from tksg.findings import TABLE
 from tksg.language.labeler import Labeler, ReportLabeler
-from tksg_train.checkpoints import ANCESTRY, BEST, INFO, REPORTS, Run, grow_into, read_run
+from tksg_train.checkpoints import ANCESTRY, BEST, INFO, REPORTS, VERSION, Run, grow_into, read_run
 from tksg_train.config import BUILT_IN, TrainConfig
 from tksg_train.data.corpus import build_corpus
 from tksg_train.data.labelled import fingerprint, read_labelled
 from tksg_train.loop import Loop, Metrics, Team
+from tksg_train.model.trunk import with_network
 from tksg_train.pretrained.towers import Clip, load_clip
-from tksg_train.tasks.detector import tune
-from tksg_train.tasks.report import Reporting
+from tksg_train.tasks.distillation import tune
+from tksg_train.tasks.report import ReportTask
 
 
 @dataclass(frozen=True)
@@ -69,15 +72,19 @@ def train(
     config: TrainConfig,
     bar: Progress | None = None,
     on_epoch: Callable[[Metrics], None] = lambda metrics: None,
-) -> tuple[Reporting, Metrics]:
-    """Train, or carry on with the run in `folder`. Returns the task, and the metrics of the chosen epoch."""
+) -> tuple[ReportTask, Metrics]:
+    """Train, or resume the run in `folder`. Returns the task, and the metrics of the chosen epoch."""
     team, start = Team(config.precision, bar), inputs.start
     labeler = load_labeler(config.labeler if config.model.has_topics and not inputs.labels else BUILT_IN)
     clip, config = load_retriever(config)
-    data = read_labelled(inputs.dataset, inputs.labels, inputs.more, labeler)
-    corpus, studies = build_corpus(data, config, start.manifest if start else None), fingerprint(data.examples)
+    config = config.model_copy(update={"model": replace(config.model, trunk=with_network(config.model.trunk))})
+    earlier = read_run(folder) if (folder / INFO).exists() else None
+    version = earlier.version if earlier else VERSION
+    data = read_labelled(inputs.dataset, inputs.labels, inputs.more, labeler, by_rank=version == 1)
+    corpus, studies = build_corpus(data, config, start.manifest if start else None, earlier), fingerprint(data.examples)
     config = corpus.config
     run = Run(
+        version=version,
         config=config,
         dataset=inputs.dataset.resolve(),
         labels=inputs.labels and inputs.labels.resolve(),
@@ -86,6 +93,7 @@ def train(
         salt=start.manifest.salt if start else studies[:32],
         fingerprint=studies,
         labels_fingerprint=hashlib.sha256(data.topics.tobytes()).hexdigest(),
+        findings=TABLE,
         vocabulary=corpus.vocabulary.words,
         concepts=corpus.concepts,
     )
@@ -96,7 +104,8 @@ def train(
 
     def merit(metrics: Metrics) -> float:
         """BLEU alone can choose a model that ignores the image."""
-        return float(metrics["bleu_4"] + (config.choose_by != "bleu" and (metrics["auroc"] or 0)))
+        words = metrics["bleu_4"] if metrics.get("passing") is None else metrics["passing"]
+        return float(words + (config.choose_by != "bleu" and (metrics["auroc"] or 0)))
 
     with ExitStack() as stack:
         if not team.rank:
@@ -105,11 +114,10 @@ def train(
         torch.manual_seed(config.seed)
         model = run.model()
         if start:
-            grow_into(model, start)
+            grow_into(model, run, start)
             team.write(folder / ANCESTRY, start.path(TRAINED).read_bytes())
-            unchanged = not config.tuning.epochs and config.frozen_stages >= len(model.trunk.layers)
-            if unchanged and SCREEN in start.manifest.files:  # the trunk stays, and so can its chest check
-                team.write(folder / SCREEN, start.path(SCREEN).read_bytes())
+            if CHEST_CHECK in start.manifest.files:
+                team.write(folder / CHEST_CHECK, start.path(CHEST_CHECK).read_bytes())
         elif config.model.trunk.pretrained:
             model.trunk.load_pretrained()
         if model.tower and clip:
@@ -118,8 +126,8 @@ def train(
         if config.tuning.epochs:
             tune(model, data, config, team, folder / "tuning", not start, tell)
 
-        task = Reporting(model, corpus, clip, team, inputs.cache or folder)
-        team.write(folder / REPORTS, save({"embeddings": task.embed_reports().contiguous()}))
+        task = ReportTask(model, corpus, clip, team, inputs.cache or folder)
+        team.write(folder / REPORTS, save({"embeddings": task.archive.indexed.cpu().contiguous()}))
         trained = [(name.startswith("trunk."), w) for name, w in model.named_parameters() if w.requires_grad]
         groups = [{"params": [weight for trunk, weight in trained if trunk == kind]} for kind in (False, True)]
         loop = Loop(task, torch.optim.Adam(groups, fused=True), team, folder, config.seed, config.max_gradient)
@@ -127,13 +135,13 @@ def train(
             task.initialise()
         for metrics in loop.epochs(config.epochs, config.save_every, "Epoch"):
             if max(loop.history, key=merit) is metrics:
-                team.write(folder / BEST, save(model.state_dict()))
+                team.write(folder / BEST, save({name: w.contiguous() for name, w in model.state_dict().items()}))
             tell(metrics)
     return task, max(loop.history, key=merit)
 
 
 def _claim(folder: Path, run: Run, stack: ExitStack) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     if not (folder / INFO).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise TksgError(f"{folder} holds other files. Choose an empty folder for the run.")
     try:
@@ -147,6 +155,8 @@ def _claim(folder: Path, run: Run, stack: ExitStack) -> None:
 
 
 def _identity(run: Run) -> dict[str, Any]:
-    """What may not change when a run carries on."""
+    """What may not change when a run resumes."""
     free = {"dataset": True, "labels": True, "more": True, "config": {"epochs", "save_every"}}
+    if run.version == 1:  # its reports' labels were read by that release's labeler
+        free["labels_fingerprint"] = True
     return run.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]

@@ -26,7 +26,7 @@ from tksg_train.checkpoints import BEST
 from tksg_train.config import BUILT_IN, TrainConfig, read_config
 from tksg_train.loop import LAST, Metrics, Team
 from tksg_train.pretrained.towers import load_clip
-from tksg_train.tasks.report import Reporting
+from tksg_train.tasks.report import ReportTask
 from tksg_train.train import Inputs, train
 
 PREDICTIONS, DONE, SETTINGS = "predictions.jsonl", "chosen.json", "sweep.json"
@@ -64,7 +64,7 @@ def folder_of(cell: Cell) -> str:
     return f"{cell.variant}-seed{cell.seed}{retrieval}"
 
 
-def predict(task: Reporting, run: Path, evaluator: Evaluator) -> System:
+def predict(task: ReportTask, run: Path, evaluator: Evaluator) -> System:
     task.model.load_state_dict(load_file(run / BEST))
     texts, logits, _ = task.write(task.read(evaluator.studies), range(len(evaluator.studies)))
     rated = ({n: Probability(probability=p) for n, p in zip(FINDINGS, row, strict=False)} for row in sigmoid(logits))

@@ -17,8 +17,10 @@ import numpy as np
 import typer
 
 from tksg import Reporter
+from tksg.arrays import Floats
 from tksg.bundle.manifest import Bundle
-from tksg.bundle.preprocessing import prepare
+from tksg.bundle.preprocessing import Preprocessing, prepare
+from tksg.bundle.tokenizer import tokenize
 from tksg.datasets.loading import read_split
 from tksg.drafting.drafts import StudyPictures
 from tksg.errors import TksgError, needs_extra
@@ -30,8 +32,8 @@ from tksg_bench.speed.films import Study, write_studies
 from tksg_bench.speed.watching import watch
 
 with needs_extra("peers"):
-    from tksg_bench.peers.parts import write_int8
-    from tksg_bench.peers.stacks import PEERS, Team, report_chunk, start_worker
+    from tksg_bench.peers.parts import load, modules, write_int8
+    from tksg_bench.peers.stacks import PEERS, Peers, report_chunk, start_worker
 
 OURS = "tksg"
 BATCHES = {"uncached": 8, "cached": 8, "int8": 2}  # studies in a call on a folder. In int8, 1, 4 and 8 are slower
@@ -48,12 +50,21 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def one_at_a_time(bundle: Bundle, reporter: Reporter, parts: Path, studies: Sequence[Study]) -> Times:
+def pixels_of(study: Study, side: int) -> Floats:
+    return np.array([prepare(picture, Preprocessing(side=side)) for picture in study])
+
+
+def report_length(reporter: Reporter, studies: Sequence[Study]) -> int:
+    """The mean number of tokens in the decoder's text, without the plan's."""
+    drafts = reporter.pipeline.drafter.draft([StudyPictures(study) for study in studies], "raw")
+    return round(statistics.mean(len(tokenize(draft.report)) for draft in drafts if draft.report))
+
+
+def one_at_a_time(peers: Peers, reporter: Reporter, studies: Sequence[Study]) -> Times:
     """From small pictures in memory to text. Each has every core."""
-    team, times = Team(bundle, usable_cores(), parts), defaultdict[str, list[float]](list)
+    times = defaultdict[str, list[float]](list)
     for study in studies:
-        pixels = np.array([[prepare(picture, bundle.manifest.preprocessing) for picture in study]])
-        turns = {name: partial(team.draft, name, pixels) for name in PEERS}
+        turns = {n: partial(peers.draft, n, pixels_of(study, peers.sides[p.model])[None]) for n, p in PEERS.items()}
         for name, work in (turns | {OURS: partial(reporter.pipeline.drafter.draft, [StudyPictures(study)])}).items():
             times[name].append(timed(work))
     return {name: seconds[WARM_UP:] for name, seconds in times.items()}
@@ -65,7 +76,7 @@ def folders(
     """Seconds a study, for each round's folder. The peers have one process on each core, which is their fastest way."""
 
     def theirs(name: str, studies: Sequence[Sequence[Path]]) -> None:
-        size = BATCHES[PEERS[name][0]]
+        size = BATCHES[PEERS[name].stack]
         list(pool.map(partial(report_chunk, name), [studies[at : at + size] for at in range(0, len(studies), size)]))
 
     def ours(studies: Sequence[Sequence[Path]]) -> None:
@@ -76,7 +87,7 @@ def folders(
 
     turns, times = {name: partial(theirs, name) for name in names} | {OURS: ours}, defaultdict(list)
     for name in names:
-        theirs(name, rounds[0][: BATCHES[PEERS[name][0]] * usable_cores()])
+        theirs(name, rounds[0][: BATCHES[PEERS[name].stack] * usable_cores()])
     for studies in rounds:
         for name, work in turns.items():
             times[name].append(timed(partial(work, studies)) / len(studies))
@@ -109,13 +120,21 @@ def main(
 
     with TemporaryDirectory() as name, Reporter(model, "cpu") as reporter:
         scratch = Path(name)
-        write_int8(bundle, scratch)
+        for which in "paper", "own":
+            network = load(bundle, which)
+            frontals = pixels_of([study[0] for study in pictures[:studies]], network.trunk.side)[:, None]
+            write_int8(modules(network, which == "paper"), bundle.manifest.vocabulary, frontals, scratch / which)
+        length = report_length(reporter, pictures[-studies:])
+        typer.echo(f"{'report':20} {length} tokens")
+        peers = Peers(bundle, length, usable_cores(), scratch)
         plain, packed = (
             [write_studies(scratch / f"{kind}{n}", pictures[n::rounds][:count], kind == "j2k") for n in range(rounds)]
             for kind, count in (("plain", studies), ("j2k", studies // 2))
         )
-        show("One study, pixels to text (ms)", one_at_a_time(bundle, reporter, scratch, pictures[: WARM_UP + studies]))
-        with ProcessPoolExecutor(usable_cores(), get_context("spawn"), start_worker, (bundle.folder, scratch)) as pool:
+        show("One study, pixels to text (ms)", one_at_a_time(peers, reporter, pictures[: WARM_UP + studies]))
+        with ProcessPoolExecutor(
+            usable_cores(), get_context("spawn"), start_worker, (bundle.folder, length, scratch)
+        ) as pool:
             show("Uncompressed DICOM (ms a study)", folders(reporter, pool, list(PEERS), plain))
             best = [name for name in PEERS if name.startswith("(c)")]
             show("Lossless JPEG 2000 (ms a study)", folders(reporter, pool, best, packed))

@@ -1,8 +1,10 @@
 """A bundle's model in the public libraries' own classes, so that each peer runs what its makers have tuned."""
 
 import warnings
-from copy import deepcopy
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, cast
 
 import timm
@@ -12,15 +14,16 @@ from ctranslate2.specs import Activation, TransformerDecoderSpec, WhisperSpec
 from torch import Tensor, nn
 from transformers import MBartConfig, MBartForConditionalGeneration, WhisperConfig, WhisperModel
 
+from tksg.arrays import Floats
 from tksg.bundle.manifest import Bundle
-from tksg.bundle.tokenizer import END, NORMAL, PAD, START
+from tksg.bundle.tokenizer import END, PAD, START, UNKNOWN
 from tksg.errors import TksgError
 from tksg_train.checkpoints import load_model
-from tksg_train.model.swin import FeedForward, WindowAttention
+from tksg_train.config import ModelConfig
+from tksg_train.model.swin import Swin
 from tksg_train.model.tksg import Tksg
 
-PROMPT = [START, NORMAL]  # neither library can follow a plan, so the peers write the shortest kind of report
-GRAPHS = ("trunk", "pruned", "tower", "guide")
+PROMPT = [START, UNKNOWN]  # neither library can follow a plan, and Whisper wants a second token
 
 
 class Guide(nn.Module):
@@ -31,53 +34,49 @@ class Guide(nn.Module):
         self.model = model
 
     def forward(self, views: Tensor, retrieved: Tensor) -> tuple[Tensor, Tensor]:
-        evidence, _, _, _, seen = self.model.see(views, retrieved)
-        assert evidence is not None
-        return evidence.mean(1).sigmoid(), seen
+        guidance = self.model.guide(views, retrieved)
+        assert guidance.logits is not None
+        return guidance.logits.sigmoid(), guidance.tokens
 
 
 class Trunk(nn.Module):
-    """timm's Swin-T with the bundle's weights, and its query for the index.
+    """A trunk, and its query for the index. Swin-T runs in timm's own class."""
 
-    Where the bundle's trunk is pruned, zeros fill it up to the published size, unless it is to be `pruned` too.
-    """
-
-    def __init__(self, model: Tksg, pruned: bool) -> None:
+    def __init__(self, model: Tksg) -> None:
         super().__init__()
-        self.model, config = model, model.config.trunk
-        sizes = {"embed_dim": config.width, "depths": config.depths, "num_heads": config.heads}
-        self.swin = timm.models.SwinTransformer(
-            model.trunk.side, in_chans=1, num_classes=0, window_size=config.window, **cast(Any, sizes)
-        )
-        if pruned:
-            for name, layer in model.trunk.named_modules():
-                if isinstance(layer, WindowAttention):
-                    theirs: Any = self.swin.get_submodule(name)
-                    theirs.num_heads, theirs.qkv, theirs.proj = layer.heads, deepcopy(layer.qkv), deepcopy(layer.proj)
-                    theirs.relative_position_bias_table = deepcopy(layer.relative_position_bias_table)
-                elif isinstance(layer, FeedForward):
-                    self.swin.set_submodule(name, deepcopy(layer))
-        state = model.trunk.state_dict()
-        for name, target in self.swin.state_dict().items():
-            parts = 3 if ".qkv." in name else 1
-            source, room = (t.view(parts, len(t) // parts, -1) for t in (state[name], target.zero_()))
-            room[:, : source.shape[1], : source.shape[2]] = source
+        self.model, self.swin, config = model, None, model.config.trunk
+        if isinstance(model.trunk, Swin):
+            if config.kept:
+                raise TksgError("timm has no pruned Swin-T. Give a bundle that is not pruned.")
+            sizes = {"embed_dim": config.width, "depths": config.depths, "num_heads": config.heads}
+            self.swin = timm.models.SwinTransformer(
+                model.trunk.side, in_chans=1, num_classes=0, window_size=config.window, **cast(Any, sizes)
+            )
+            state = model.trunk.state_dict()
+            self.swin.load_state_dict({n: state[n].view_as(w) for n, w in self.swin.state_dict().items()})
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.swin.forward_features(pixels).flatten(1, 2)
+        features = self.swin.forward_features(pixels).flatten(1, 2) if self.swin else self.model.trunk(pixels[:, 0])
         return features, self.model.query(features)
 
 
-def modules(bundle: Bundle) -> dict[str, nn.Module]:
-    """The tower is BiomedCLIP's ViT-B/16 in shape only: its weights do not change its time."""
-    model = load_model(bundle)
-    if not (model.topics and model.retriever and bundle.manifest.chain):
-        raise TksgError("The peers are built from a bundle like the starter: the whole model, one tower and the chain.")
-    tower = timm.create_model(
-        "vit_base_patch16_224", img_size=model.trunk.side, in_chans=1, num_classes=model.config.embedding
-    )
-    made = {"trunk": Trunk(model, pruned=False), "pruned": Trunk(model, pruned=True), "tower": tower}
-    made |= {"guide": Guide(model), "decoder": mbart(model)}
+def load(bundle: Bundle, which: str) -> Tksg:
+    """`own` is the bundle's model. `paper` has the paper's sizes and random weights, which do not change its time."""
+    manifest = bundle.manifest
+    if not (manifest.has_topics and manifest.has_keywords) or manifest.model["tower"]:
+        raise TksgError("The peers are built from a bundle like the starter: the whole model, with one tower.")
+    if which == "own":
+        return load_model(bundle)
+    sizes = ModelConfig(embedding=manifest.model["embedding"])
+    return Tksg(sizes, len(manifest.vocabulary), manifest.search, len(manifest.findings)).eval()
+
+
+def modules(model: Tksg, tower: bool) -> dict[str, nn.Module]:
+    """The tower is BiomedCLIP's ViT-B/16, in shape only."""
+    made: dict[str, nn.Module] = {"trunk": Trunk(model), "guide": Guide(model), "decoder": mbart(model)}
+    if tower:
+        sizes = {"img_size": model.trunk.side, "in_chans": 1, "num_classes": model.config.embedding}
+        made["tower"] = timm.create_model("vit_base_patch16_224", **cast(Any, sizes))
     return {name: module.eval() for name, module in made.items()}
 
 
@@ -126,24 +125,33 @@ def _share_out(fused: nn.Linear, *parts: nn.Linear) -> None:
 
 
 @torch.no_grad()
-def write_int8(bundle: Bundle, folder: Path) -> None:
-    """ONNX Runtime's recipe for a transformer (export, optimise, quantise dynamically), and CTranslate2's model."""
-    import tksg.backends.onnx_runtime  # noqa: F401, I001 (first, to turn the telemetry off)
-    from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+def write_int8(parts: Mapping[str, nn.Module], vocabulary: list[str], pixels: Floats, folder: Path) -> None:
+    """ONNX Runtime's recipes, dynamic for a transformer and static for convolutions, and CTranslate2's model.
 
-    parts, side = modules(bundle), bundle.manifest.preprocessing.side
-    pixels = torch.zeros(2, 1, side, side)
-    features, query = parts["trunk"](pixels)
-    for name in GRAPHS:
-        inputs = (features.repeat(1, 2, 1), query) if name == "guide" else (pixels,)
+    `pixels` (images, 1, side, side) calibrate the static ranges.
+    """
+    import tksg.backends.onnx_runtime  # noqa: F401, I001 (first, to turn the telemetry off)
+    from onnxruntime.quantization import QuantType, quant_pre_process, quantize_dynamic, quantize_static
+
+    folder.mkdir()
+    example = torch.from_numpy(pixels[[0, -1]])
+    features, query = parts["trunk"](example)
+    for name in parts.keys() - {"decoder"}:
+        inputs = (features.repeat(1, 2, 1), query) if name == "guide" else (example,)
         shapes, path = [{0: torch.export.Dim.DYNAMIC}] * len(inputs), folder / f"{name}.onnx"
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(parts[name], inputs, dynamic_shapes=shapes, opset_version=20, verbose=False)
         assert program
         program.save(path)
-        quant_pre_process(path, path.with_suffix(".plain"), skip_symbolic_shape=True)
-        quantize_dynamic(path.with_suffix(".plain"), path, ["MatMul"], per_channel=True, reduce_range=True)
-    _write_whisper(parts["decoder"], bundle.manifest.vocabulary, folder / "decoder")
+        quant_pre_process(path, plain := path.with_suffix(".plain"), skip_symbolic_shape=True)
+        options = {"per_channel": True, "reduce_range": True}
+        if sum(node.op_type == "Conv" for node in program.model.graph) > 1:
+            feeds = ({program.model.graph.inputs[0].name: image[None]} for image in pixels)
+            reader = SimpleNamespace(get_next=partial(next, feeds, None))
+            quantize_static(plain, path, reader, activation_type=QuantType.QUInt8, **options)
+        else:
+            quantize_dynamic(plain, path, ["MatMul"], **options)
+    _write_whisper(parts["decoder"], vocabulary, folder / "decoder")
 
 
 def _write_whisper(model: Any, vocabulary: list[str], folder: Path) -> None:
@@ -160,7 +168,7 @@ def _write_whisper(model: Any, vocabulary: list[str], folder: Path) -> None:
     )
     loader.set_decoder(spec.decoder, model.model.decoder)
     loader.set_linear(spec.decoder.projection, model.lm_head)
-    names = {START: "<|startoftranscript|>", END: "<|endoftext|>", NORMAL: "<|notimestamps|>"}
+    names = {START: "<|startoftranscript|>", END: "<|endoftext|>", UNKNOWN: "<|notimestamps|>"}
     spec.register_vocabulary([names.get(token, word) for token, word in enumerate(vocabulary)])
     spec.config.suppress_ids = spec.config.suppress_ids_begin = spec.config.lang_ids = []
     spec.validate()

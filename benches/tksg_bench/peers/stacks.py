@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tksg.backends.onnx_runtime import ort
 from tksg.bundle.manifest import Bundle
 from tksg.bundle.retrieval import ReportIndex
 from tksg.bundle.tokenizer import END
-from tksg_bench.peers.parts import GRAPHS, PROMPT, modules
+from tksg_bench.peers.parts import PROMPT, load, modules
 
 Drafts = tuple[list[list[int]], Floats]  # each study's tokens and probabilities
 
@@ -33,9 +34,10 @@ def read(path: Path, side: int) -> Floats:
 
 
 class Stack(ABC):
-    def __init__(self, bundle: Bundle) -> None:
-        self.search, self.side = bundle.manifest.search, bundle.manifest.preprocessing.side
-        self.index = ReportIndex(bundle)
+    """It writes `length` tokens, as many as tksg's reports have."""
+
+    def __init__(self, bundle: Bundle, length: int) -> None:
+        self.search, self.length, self.index = bundle.manifest.search, length, ReportIndex(bundle)
 
     @abstractmethod
     def run(self, part: str, *inputs: Floats) -> Sequence[Floats]: ...
@@ -43,20 +45,21 @@ class Stack(ABC):
     @abstractmethod
     def generate(self, memory: Floats) -> list[list[int]]: ...
 
-    def draft(self, pixels: Floats, towers: int, trunk: str) -> Drafts:
-        """From (studies, 2, side, side). The second tower sees one view."""
-        features, queries = self.run(trunk, pixels.reshape(-1, 1, self.side, self.side))
-        queries = queries.reshape(len(pixels), 2, -1).mean(1)
+    def draft(self, pixels: Floats, towers: int) -> Drafts:
+        """From (studies, views, side, side). The second tower sees one view."""
+        features, queries = self.run("trunk", pixels.reshape(-1, 1, *pixels.shape[2:]))
+        features = features.reshape(len(pixels), -1, *features.shape[1:])[:, [0, -1]]
+        queries = queries.reshape(*pixels.shape[:2], -1).mean(1)
         if towers == 2:
             self.run("tower", pixels[:, :1])  # untrained, so its query would only spoil the text
         retrieved = np.stack([self.index.retrieve(query, None)[0] for query in queries])
-        probabilities, memory = self.run("guide", features.reshape(len(pixels), -1, features.shape[2]), retrieved)
+        probabilities, memory = self.run("guide", features.reshape(len(pixels), -1, features.shape[3]), retrieved)
         return [[token for token in text if token > END] for text in self.generate(memory)], probabilities
 
 
 class TorchStack(Stack):
-    def __init__(self, bundle: Bundle, parts: Mapping[str, Any], cache: bool) -> None:
-        super().__init__(bundle)
+    def __init__(self, bundle: Bundle, length: int, parts: Mapping[str, Any], cache: bool) -> None:
+        super().__init__(bundle, length)
         self.parts, self.cache = parts, cache
 
     @torch.inference_mode()
@@ -70,7 +73,8 @@ class TorchStack(Stack):
             encoder_outputs=BaseModelOutput(encoded),
             decoder_input_ids=torch.tensor([PROMPT] * len(memory)),
             num_beams=self.search.beams,
-            max_length=self.search.max_tokens,
+            max_new_tokens=self.length,
+            min_new_tokens=self.length,
             early_stopping=True,
             use_cache=self.cache,
         )[:, 1:].tolist()  # fmt: skip
@@ -78,14 +82,14 @@ class TorchStack(Stack):
 
 
 class Int8Stack(Stack):
-    def __init__(self, bundle: Bundle, threads: int, folder: Path) -> None:
+    def __init__(self, bundle: Bundle, length: int, threads: int, folder: Path) -> None:
         """`folder` is what `write_int8` wrote."""
-        super().__init__(bundle)
+        super().__init__(bundle, length)
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or one part's threads slow the next
         self.sessions = {
-            part: ort.InferenceSession(folder / f"{part}.onnx", options, ["CPUExecutionProvider"]) for part in GRAPHS
+            path.stem: ort.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in folder.glob("*.onnx")
         }
         self.decoder = ctranslate2.models.Whisper(str(folder / "decoder"), compute_type="int8", intra_threads=threads)
 
@@ -98,44 +102,56 @@ class Int8Stack(Stack):
             ctranslate2.StorageView.from_array(memory),
             [PROMPT] * len(memory),
             beam_size=self.search.beams,
-            max_length=2 * self.search.max_tokens,  # Whisper writes half of it at most
+            suppress_tokens=[END],
+            max_length=2 * self.length,  # Whisper writes half of it at most
         )
         return [[*PROMPT, *result.sequences_ids[0]] for result in results]
 
 
-PEERS = {  # the stack, how many towers it runs, and its trunk
-    "(a) PyTorch, two towers, no cache": ("uncached", 2, "trunk"),
-    "(b) PyTorch, two towers, cached generate": ("cached", 2, "trunk"),
-    "(c) ONNX Runtime and CTranslate2, int8, two towers": ("int8", 2, "trunk"),
-    "(c) ONNX Runtime and CTranslate2, int8, one tower": ("int8", 1, "trunk"),
-    "(c) the same, with tksg's pruned trunk": ("int8", 1, "pruned"),
+@dataclass(frozen=True)
+class Peer:
+    stack: str
+    model: str = "paper"
+    towers: int = 2
+
+
+PEERS = {
+    "(a) PyTorch, two towers, no cache": Peer("uncached"),
+    "(b) PyTorch, two towers, cached generate": Peer("cached"),
+    "(c) ONNX Runtime and CTranslate2, int8, two towers": Peer("int8"),
+    "(c) the same, with Swin-T alone": Peer("int8", towers=1),
+    "(c) the same, with tksg's own model": Peer("int8", "own", 1),
 }
 
 
-class Team:
-    """Every peer, each with this many threads."""
+class Peers:
+    """Each with this many threads. `folder` holds what `write_int8` wrote for the two models."""
 
-    def __init__(self, bundle: Bundle, threads: int, folder: Path) -> None:
-        parts = modules(bundle)
+    def __init__(self, bundle: Bundle, length: int, threads: int, folder: Path) -> None:
+        paper = load(bundle, "paper")
+        parts, manifest = modules(paper, tower=True), bundle.manifest
         torch.set_num_threads(threads)
-        self.side = bundle.manifest.preprocessing.side
-        self.stacks: dict[str, Stack] = {
-            "uncached": TorchStack(bundle, parts, cache=False),
-            "cached": TorchStack(bundle, parts, cache=True),
-            "int8": Int8Stack(bundle, threads, folder),
+        self.sides = {"paper": paper.trunk.side, "own": manifest.preprocessing.side}
+        self.views = {"paper": 2, "own": 1 + manifest.reads_laterals}
+        self.stacks: dict[tuple[str, str], Stack] = {
+            ("uncached", "paper"): TorchStack(bundle, length, parts, cache=False),
+            ("cached", "paper"): TorchStack(bundle, length, parts, cache=True),
+            **{("int8", model): Int8Stack(bundle, length, threads, folder / model) for model in self.sides},
         }
 
-    def draft(self, peer: str, pixels: Floats) -> Drafts:
-        stack, towers, trunk = PEERS[peer]
-        return self.stacks[stack].draft(pixels, towers, trunk)
+    def draft(self, name: str, pixels: Floats) -> Drafts:
+        peer = PEERS[name]
+        return self.stacks[peer.stack, peer.model].draft(pixels[:, : self.views[peer.model]], peer.towers)
 
 
-_teams: list[Team] = []  # a worker process's own
+_own: list[Peers] = []  # a worker process's
 
 
-def start_worker(model: Path, folder: Path) -> None:
-    _teams.append(Team(Bundle.open(model), 1, folder))
+def start_worker(model: Path, length: int, folder: Path) -> None:
+    _own.append(Peers(Bundle.open(model), length, 1, folder))
 
 
-def report_chunk(peer: str, studies: Sequence[Sequence[Path]]) -> Drafts:
-    return _teams[0].draft(peer, np.array([[read(path, _teams[0].side) for path in study] for study in studies]))
+def report_chunk(name: str, studies: Sequence[Sequence[Path]]) -> Drafts:
+    """Every film is read, since nothing else tells which is the frontal one."""
+    side = _own[0].sides[PEERS[name].model]
+    return _own[0].draft(name, np.array([[read(path, side) for path in study] for study in studies]))

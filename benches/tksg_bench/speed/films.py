@@ -11,7 +11,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
 from tksg.arrays import Floats
-from tksg.drafting.chest_check.outline import resized
+from tksg.drafting.chest_check.network import resized
 
 ROWS, COLUMNS, BITS = 1955, 1841, 15  # as RG1, the chest film among the DICOM committee's test images
 GRAIN = 0.004  # of the full range. With it, lossless JPEG 2000 is as large, and as slow to decode, as RG1's

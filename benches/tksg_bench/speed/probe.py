@@ -47,11 +47,11 @@ def probe(folder: Path) -> Probed:
     from tksg.outputs.layout import DEFAULT_FORMATS
     from tksg.pipeline import Pipeline
     from tksg.records import Model
-    from tksg_bench.speed.stopwatch import TimedEngine
+    from tksg_bench.speed.stopwatch import TimedDrafter
 
     job: Job = pickle.loads((folder / JOB).read_bytes())
     bundle, studies = Bundle.open(job.model), job.studies
-    engine = TimedEngine(bundle, job.backend, job.batch_size, job.drawn)
+    engine = TimedDrafter(bundle, job.backend, job.batch_size, job.drawn)
     backend, size = engine.inference.backend, min(engine.batch_size, len(studies))
     pipeline = Pipeline(engine, Model(bundle.name, bundle.hash), bundle.manifest.preprocessing, workers, previews=True)
 

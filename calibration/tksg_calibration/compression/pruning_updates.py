@@ -17,7 +17,7 @@ from tksg_train.model.tksg import Tksg
 
 BATCH, PROBED, MOST_ROWS = 8, 128, 1600  # films in a pass; films whose gradients are taken; patches counted in a pass
 CUTS = 24  # neurons go in this many equal parts
-FEATURE_WEIGHT = 0.5  # of the pooled features, on which the chest check and the retriever rest, against the logits
+FEATURE_WEIGHT = 0.5  # of the pooled features, on which the retriever rests, against the logits
 NEURON_WORK, HEAD_WORK = 110, 640  # beside the products, in multiply-adds for each patch and channel, as profiled
 
 
@@ -25,7 +25,7 @@ def outputs(model: Tksg, trunk: Swin, pixels: Tensor) -> Tensor:
     """What pruning must keep, scaled so that the squares of a row's errors add up to one mean squared error."""
     assert model.topics
     features = model.standardise(trunk(pixels))
-    parts = FEATURE_WEIGHT * features.mean(1), model.topics.classifier(model.project(features)).mean(1)
+    parts = FEATURE_WEIGHT * features.mean(1), model.topics(model.project(features))[1]
     return torch.cat([part / part.shape[1] ** 0.5 for part in parts], 1)
 
 
@@ -86,7 +86,8 @@ class Pruner:
     """Ranks every cut of the trunk, by what it does on these films."""
 
     def __init__(self, model: Tksg, pixels: Tensor, advance: Advance) -> None:
-        self.model = model
+        assert isinstance(model.trunk, Swin)
+        self.model, self.trunk = model, model.trunk
         self.blocks = {name: block for name, block in model.trunk.named_modules() if isinstance(block, Block)}
         self.units: list[Units] = []
         for block in self.blocks.values():
@@ -116,7 +117,7 @@ class Pruner:
             for units in self.units:
                 hooks.enter_context(units.layer.register_forward_hook(lambda layer, _, y: seen.update({layer: y})))
             for batch in torch.split(pixels, BATCH // 2):
-                found = outputs(self.model, self.model.trunk, batch)
+                found = outputs(self.model, self.trunk, batch)
                 signs = 2.0 * torch.randint(2, found.shape, generator=random) - 1
                 gradients = torch.autograd.grad((found * signs).sum(), [seen[units.layer] for units in self.units])
                 for units, gradient in zip(self.units, gradients, strict=True):
@@ -125,7 +126,7 @@ class Pruner:
     @torch.no_grad()
     def cut(self, count: int) -> Swin:
         """A new trunk, with the first `count` cuts made."""
-        made, state, sizes = dict(self.cuts[:count]), self.model.trunk.state_dict(), []
+        made, state, sizes = dict(self.cuts[:count]), self.trunk.state_dict(), []
         kept: Sequence[Tensor] = [made.get(at, torch.arange(u.layer.in_features)) for at, u in enumerate(self.units)]
         for at, name in enumerate(self.blocks):
             (heads, neurons), (channels, hidden) = self.units[2 * at : 2 * at + 2], kept[2 * at : 2 * at + 2]
@@ -138,6 +139,6 @@ class Pruner:
             state |= {f"{name}.attn.proj.{kind}": values for kind, values in heads.refitted(channels).items()}
             state |= {f"{name}.mlp.fc2.{kind}": values for kind, values in neurons.refitted(hidden).items()}
             sizes.append((len(channels) // heads.size, len(hidden)))
-        trunk = Swin(replace(self.model.trunk.config, kept=tuple(sizes)))
+        trunk = Swin(replace(self.trunk.config, kept=tuple(sizes)))
         trunk.load_state_dict(state)
         return trunk.eval()

@@ -12,17 +12,18 @@ from tksg.backends.cpu import CpuBackend
 from tksg.backends.gpu.precision import INT8_GATE
 from tksg.backends.gpu.stand_in import StandInBackend
 from tksg.bundle.manifest import WEIGHTS, Bundle
-from tksg.bundle.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
+from tksg.bundle.weights import INPUT_RANGE, OUTPUT_RANGE, SCALE, SMOOTHING, Weights
 from tksg.datasets.loading import Example
+from tksg.drafting.drafter import Drafter
 from tksg.errors import TksgError
-from tksg.inference.stages import Inference
 from tksg.workers import Advance
 from tksg_calibration.compression.activation_stats import Inputs, observe
-from tksg_calibration.compression.gate import compare, outcomes
+from tksg_calibration.compression.gate import compare, drafted
 from tksg_calibration.compression.gptq import round_matrix
 from tksg_calibration.compression.layer_noise import logit_variances
 
 OBSERVED = 64  # train studies
+RANGE = 0.9  # the share of them whose activations a convolution's ranges hold
 HEADS = ("topics.", "keywords.", "retriever.", "project.", "trunk.patch_embed.")  # small and decisive: never int8
 # The standard deviation that rounding may add to a finding's logit. Rounding is chaotic: the slightest change of a
 # film draws that noise anew. The first limit keeps two exports of one film within about 0.02 in probability.
@@ -59,6 +60,17 @@ def quantise_layer(name: str, weights: Weights, inputs: Inputs, stored: Arrays) 
     stored |= {name: codes, name + SCALE: scale, name + INPUT_RANGE: span}
 
 
+def quantise_convolution(name: str, weights: Weights, inputs: Inputs, stored: Arrays) -> None:
+    """Puts the layer into `stored`. One with an odd number of input channels, such as the first or a depthwise one,
+    stays in float. A range leaves out the most extreme films: clipping a few values costs less than a coarser step."""
+    if (weight := weights.floats(name)).shape[1] != len(inputs.low) or weight.shape[1] % 2:
+        return
+    codes, scale = round_matrix(weight, inputs.covariance)
+    spans = np.array(inputs.spans)
+    source, target = np.stack([np.quantile(spans[..., 0], 1 - RANGE, 0), np.quantile(spans[..., 1], RANGE, 0)], 1)
+    stored |= {name: codes, name + SCALE: scale, name + INPUT_RANGE: source, name + OUTPUT_RANGE: target}
+
+
 def noisiest(variances: Mapping[str, float], work: Mapping[str, int], limit: float) -> list[str]:
     """The layers to run in float so that the others' noise is within the limit: most noise for their work first."""
     order = sorted(variances, key=lambda name: variances[name] / work[name])
@@ -81,7 +93,7 @@ def quantise(
     """
     if bundle.manifest.precision == "int8":
         raise TksgError(f"{bundle.folder} is int8 already. Quantise the float bundle that `tksg export` wrote.")
-    exact = outcomes(Inference(bundle, CpuBackend(bundle)), val, task("Float model"))
+    exact = drafted(Drafter(bundle, CpuBackend(bundle)), val, task("Float model"))
     bundle = pruned(bundle) if pruned else bundle
     sample = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:OBSERVED]]
     seen = {
@@ -90,10 +102,10 @@ def quantise(
     weights, advance = Weights(bundle), task("Rounding")
     stored = dict(weights.stored)
     for done, (name, inputs) in enumerate(seen.items(), 1):
-        quantise_layer(name, weights, inputs, stored)
+        (quantise_convolution if inputs.spans else quantise_layer)(name, weights, inputs, stored)
         advance(done, len(seen))
     variances = logit_variances(bundle.amend(folder, {WEIGHTS: save(stored)}), [study.images[0] for study in sample])
-    work = {name: inputs.rows * stored[name].size for name, inputs in seen.items()}
+    work = {name: inputs.rows * stored[name].size for name, inputs in seen.items() if name + SCALE in stored}
 
     reports = [study.report for study in val], [study.report for study in train]
     for floats in (*(noisiest(variances, work, limit) for limit in NOISE_LIMITS), list(work)):
@@ -101,15 +113,15 @@ def quantise(
         share = sum(work[name] for name in floats) / sum(work.values())
         files = {WEIGHTS: save({name: values for name, values in stored.items() if name not in dropped})}
         small = bundle.amend(folder, files, name=folder.name, precision="int8")
-        cheap = outcomes(Inference(small, CpuBackend(small)), val, task("int8 model"))
-        gate = compare(exact, cheap, bundle.manifest.calibration, *reports)
+        cheap = drafted(Drafter(small, CpuBackend(small)), val, task("int8 model"))
+        gate = compare(exact, cheap, *reports)
         tell(f"With {1 - share:.0%} of the work in int8, {gate}.")
         if gate.passed:
             scores = {f"int8_{name}": value for name, value in (asdict(gate) | {"float_share": share}).items()}
-            cheap = outcomes(Inference(small, StandInBackend(small, "int8")), val, task("int8 for GPUs"))
-            gate = compare(exact, cheap, bundle.manifest.calibration, *reports)
+            cheap = drafted(Drafter(small, StandInBackend(small, "int8")), val, task("int8 for GPUs"))
+            gate = compare(exact, cheap, *reports)
             tell(f"In TensorRT's form, {gate}. --backend tensorrt-int8 is {'' if gate.passed else 'not '}allowed.")
             scores |= {f"gpu_int8_{name}": value for name, value in asdict(gate).items()} | {INT8_GATE: gate.passed}
             return small.amend(folder, scores=bundle.manifest.scores | {k: float(v) for k, v in scores.items()})
-    cure = "Leave out --prune." if pruned else "Use the float bundle."
-    raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. {cure}")
+    advice = "Leave out --prune." if pruned else "Use the float bundle."
+    raise TksgError(f"The int8 model fails the accuracy gate: {gate}. No bundle was written. {advice}")

@@ -25,8 +25,8 @@ class Workspace(ABC):
 
     stride = 1  # search steps between two looks at the `done` flags
     shrinks = False  # whether finished studies can leave the batch, through `keep`
-    scores_trees = False  # whether it has `score`. On a card, a step is too cheap to be worth avoiding
-    alone = False  # set where the other lanes have no work, so that a run may take their cores
+    scores_trees = False  # whether it has `score`. On a GPU, a step is too cheap to be worth avoiding
+    alone = False  # set where the other threads have no work, so that a run may take their cores
 
     @abstractmethod
     def put(self, name: str, array: NDArray[Any]) -> None: ...
@@ -53,13 +53,13 @@ class Workspace(ABC):
 
 
 class Backend(ABC):
-    """Registered under the entry-point group `tksg.backends`. One that cannot run raises TksgError with the cure."""
+    """Registered under the entry-point group `tksg.backends`. One that cannot run raises TksgError with what to do."""
 
     device: str  # what runs the graphs, in words
     precision: str  # of the linear layers
     remarks: Collection[str] = ()  # what makes it slower than it should be, in sentences
-    lanes = 1  # how many workspaces may be in use at once, each on its own thread
-    batches = 1  # for each lane in one call; with several, the host prepares the next while the device runs one
+    threads = 1  # how many workspaces may be in use at once, each on its own thread
+    batches = 1  # for each thread in one call; with several, the host prepares the next while the device runs one
     image_rows: int  # the most rows in a workspace that runs `encode`
     study_rows: int  # the most rows in one that runs `guide` and `step`
 

@@ -15,9 +15,9 @@ from tksg.backends.onnx_runtime import ort
 from tksg.bundle.manifest import WEIGHTS, Bundle
 from tksg.workers import usable_cores
 
-FORM = 2  # raise it when cpu_graphs.py would write other graphs
-MAX_LANES = 8  # each holds about 50 MiB of activations
-MAX_THREADS = 4  # for one image; the operators are too small for more
+FORM = 3  # raise it when cpu_graphs.py would write other graphs
+MAX_THREADS = 8  # each holds about 50 MiB of activations
+MAX_LONE_THREADS = 4  # for one image; the operators are too small for more
 LONE_RUNS = 3  # before a graph is loaded again for several threads. A folder starts and ends with one, and needs none
 
 
@@ -82,18 +82,18 @@ class CpuBackend(Backend):
     precision = "int8"  # where the bundle has it
 
     def __init__(self, bundle: Bundle) -> None:
-        self.lanes = min(usable_cores(), MAX_LANES)
+        self.threads = min(usable_cores(), MAX_THREADS)
         if bundle.manifest.precision != "int8":
             self.precision = "float32"
-        self.device = f"ONNX Runtime {ort.__version__}, {self.precision}, {self.lanes} of {usable_cores()} cores"
+        self.device = f"ONNX Runtime {ort.__version__}, {self.precision}, {self.threads} of {usable_cores()} cores"
         self.sessions = {graph: self.session(bundle, graph) for graph in (*get_args(Graph), "score")}
         self.bundle, self._lone_runs, self._wide = bundle, Counter[str](), dict[str, Session]()
 
     def lone_session(self, graph: str) -> Session:
         """For a caller that brings one study at a time. Its results are the same to the bit."""
         self._lone_runs[graph] += 1
-        if self._lone_runs[graph] == LONE_RUNS and self.lanes > 1:
-            self._wide[graph] = self.session(self.bundle, graph, min(self.lanes, MAX_THREADS))
+        if self._lone_runs[graph] == LONE_RUNS and self.threads > 1:
+            self._wide[graph] = self.session(self.bundle, graph, min(self.threads, MAX_LONE_THREADS))
         return self._wide.get(graph) or self.sessions[graph]
 
     def session(self, bundle: Bundle, graph: str, threads: int = 1) -> Session:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
-from tksg.backends.graphs import Constant, Int8Linear, bind
+from tksg.backends.convolutions import Constant, uint8_grid
+from tksg.backends.graphs import Int8Linear, bind
 from tksg.bundle.manifest import Bundle
 
 CONTRIB = "com.microsoft"
@@ -21,9 +21,7 @@ def at_own_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
 
 def at_fixed_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
     """Inputs become uint8 over their calibrated range, so a row's result cannot depend on the rows beside it."""
-    low, high = min(layer.low, 0), max(layer.high, 1e-6)
-    step = (high - low) / 255
-    scale, zero = constant(np.array(step, np.float32)), constant(np.array(round(-low / step), np.uint8))
+    scale, zero = map(constant, uint8_grid(layer.low, layer.high))
     codes, bias = f"{layer.target}:codes", [] if layer.bias is None else ["", constant(layer.bias)]
     operands = [codes, constant(layer.weight), scale, constant(layer.scale), zero, *bias]
     return [
@@ -34,7 +32,7 @@ def at_fixed_scale(layer: Int8Linear, constant: Constant) -> list[NodeProto]:
 
 def write_graph(bundle: Bundle, name: str, path: Path, int8: bool) -> None:
     form = at_fixed_scale if name in ("step", "score") else at_own_scale
-    model = bind(bundle, name, form if int8 else None)
+    model = bind(bundle, name, form if int8 else None, int8_convolutions=int8)
     for node in model.graph.node:
         if int8 and node.op_type == "Gelu":  # 40% quicker, and within 0.0005, far below a step of int8
             del node.attribute[:]

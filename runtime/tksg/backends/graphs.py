@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
 from tksg.arrays import Floats
+from tksg.backends.convolutions import Constant, bind_convolutions
 from tksg.bundle.manifest import Bundle
 from tksg.bundle.weights import INPUT_RANGE, SCALE, SMOOTHING, Weights
 
@@ -28,7 +29,6 @@ class Int8Linear:
     high: float
 
 
-Constant = Callable[[NDArray[Any]], str]  # adds an initializer to the graph, and gives its name
 Int8Form = Callable[[Int8Linear, Constant], Sequence[NodeProto]]
 
 
@@ -39,7 +39,7 @@ def linear_layers(graph: onnx.GraphProto) -> dict[str, NodeProto]:
     return {turned[n.input[1]]: n for n in graph.node if n.op_type == "MatMul" and n.input[1] in turned}
 
 
-def bind(bundle: Bundle, name: str, int8: Int8Form | None = None) -> onnx.ModelProto:
+def bind(bundle: Bundle, name: str, int8: Int8Form | None = None, int8_convolutions: bool = False) -> onnx.ModelProto:
     """The graph `name` with float32 weights, but for the int8 layers if `int8` gives their nodes."""
     model, weights = onnx.load(bundle.path(f"{name}.onnx"), load_external_data=False), Weights(bundle)
     graph, stored = model.graph, weights.stored
@@ -67,7 +67,12 @@ def bind(bundle: Bundle, name: str, int8: Int8Form | None = None) -> onnx.ModelP
         layer = Int8Linear(source, target, stored[weight].T, stored[weight + SCALE], bias, low, high)
         replaced |= {product.output[0]: []} | {target: [*before, *int8(layer, constant)]}
 
-    nodes = [new for node in graph.node for new in replaced.get(node.output[0], [node])]
+    bound = bind_convolutions(graph, weights, constant, int8_convolutions)
+    nodes = [new for node in bound for new in replaced.get(node.output[0], [node])]
+    if {value.name for value in graph.output} & {"evidence", "logits"} == {"evidence"}:  # format 1
+        nodes.append(helper.make_node("ReduceMean", ["evidence", constant(np.array([1]))], ["logits"], keepdims=0))
+        shape = "rows", len(bundle.manifest.findings)
+        graph.output.append(helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, shape))
     inputs = [value for value in graph.input if value.name not in stored]
     used = {value for node in nodes for value in node.input}
     graph.initializer.extend(numpy_helper.from_array(weights.floats(n), n) for n in weights.names if n in used)

@@ -14,13 +14,14 @@ from pydantic import BaseModel, ValidationError
 from safetensors.numpy import load_file
 
 from tksg.arrays import Arrays
-from tksg.atomic_files import replacing
+from tksg.atomic_files import PRIVATE_FOLDER, replacing
+from tksg.bundle.migration import from_format_1
 from tksg.bundle.preprocessing import Preprocessing
 from tksg.bundle.thresholds import Calibration
 from tksg.errors import TksgError, listing
 from tksg.findings import CHEXPERT, TABLE, Definition
 
-FORMAT = 1
+FORMAT = 2
 STARTER = Path(__file__).parents[1] / "starter"
 MANIFEST, WEIGHTS, INDEX = "manifest.json", "weights.safetensors", "index.hnsw"
 STUDIES, SCREEN, SELF_TEST = "studies.safetensors", "screen.safetensors", "self-test.safetensors"
@@ -53,7 +54,6 @@ class Manifest(BaseModel):
     name: str
     precision: Literal["float16", "int8"]
     model: dict[str, Any]  # the sizes from which PyTorch rebuilds the model
-    trunk: str  # a hash of the trunk's float weights; a chest check holds for one trunk only
     preprocessing: Preprocessing
     search: SearchConfig
     chain: bool  # whether the decoder was trained to follow a plan
@@ -70,6 +70,15 @@ class Manifest(BaseModel):
     @property
     def has_topics(self) -> bool:
         return self.model["variant"] in WITH_TOPICS
+
+    @property
+    def has_places(self) -> bool:
+        """The maps of a detector that pools by the mean tell the side no better than chance."""
+        return bool(self.model.get("pooling") == "log-sum-exp")
+
+    @property
+    def reads_laterals(self) -> bool:
+        return bool(self.model.get("laterals", True))
 
     @property
     def has_keywords(self) -> bool:
@@ -110,7 +119,7 @@ class Bundle:
                 )
             if (checksum := fields.pop("checksum")) != _checksum(fields):
                 raise TksgError(damaged % f"{MANIFEST} does not match its checksum")
-            manifest = Manifest.model_validate(fields)
+            manifest = Manifest.model_validate(from_format_1(fields) if fields["format"] == 1 else fields)
         except (ValueError, KeyError, TypeError, ValidationError) as error:
             raise TksgError(damaged % f"{MANIFEST} cannot be read") from error
         for name, expected in manifest.files.items():
@@ -122,7 +131,7 @@ class Bundle:
 
     @classmethod
     def write(cls, folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> Self:
-        folder.mkdir(mode=0o700, exist_ok=True)
+        folder.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
         for name, content in files.items():
             with replacing(folder / name) as file:
                 file.write(content)
@@ -139,6 +148,8 @@ class Bundle:
         names = {name: checksum for name, checksum in self.manifest.files.items() if name not in files}
         kept = {} if folder == self.folder else {name: self.path(name).read_bytes() for name in names}
         new = {name: content for name, content in files.items() if content is not None}
+        for name in files.keys() - new.keys():
+            (folder / name).unlink(missing_ok=True)
         return self.write(folder, self.manifest.model_copy(update={"files": names, **changes}), kept | new)
 
     def path(self, name: str) -> Path:

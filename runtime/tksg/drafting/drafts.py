@@ -27,15 +27,14 @@ class ImageResult:
     used: bool
     problem: str | None = None  # why it cannot be read, in a sentence
     projection: Projection | None = None
-    heat: dict[str, Floats] = field(default_factory=dict)  # for a used picture: assessed finding -> (7, 7) logits
 
 
 @dataclass(frozen=True)
 class Draft:
-    """The drafter's answer for one study. Unless it is `reported`, only `reason` and `looks` are filled."""
+    """The drafter's answer for one study. Unless it is `reported`, only `reason` and `images` are filled."""
 
     status: Literal["reported", "refused", "failed"]
-    looks: list[ImageResult]  # one for each picture, in order
+    images: list[ImageResult]  # one for each picture, in order
     reason: str | None = None
     draft: str | None = None
     report: str | None = None

@@ -16,6 +16,7 @@ from tksg.inputs.eligibility import coverage, ruled_out
 from tksg.inputs.grouping import study_of
 from tksg.inputs.manifests import Entry
 from tksg.inputs.pictures import read_picture
+from tksg.inputs.sources import TOO_SMALL
 from tksg.records import Text
 
 BATCH = 16
@@ -30,6 +31,7 @@ def study_pictures(example: Example, settings: Preprocessing) -> StudyPictures:
     study = study_of(Entry(example.id, example.images, projection=example.group))
     problems = ruled_out(study.sources, ())
     read = [s for s in study.sources if s not in problems or problems[s].status == "failed"]
+    read = read or [s for s in study.sources if problems[s].reason == TOO_SMALL]  # a data set may be of small copies
     if not read:
         raise RefusedError(next(iter(problems.values())).reason)
     pictures = [read_picture(Path(source.path), settings) for source in read]
@@ -50,6 +52,20 @@ def draft_batch(
     return [unread.get(study.id) or next(drafts) for study in studies]
 
 
+def draft_all(
+    drafter: Drafter,
+    studies: Sequence[Example],
+    text: Text = "checked",
+    screen: bool = True,
+    advance: Callable[[int], None] = lambda done: None,
+) -> list[Draft]:
+    drafts: list[Draft] = []
+    for start in range(0, len(studies), BATCH):
+        drafts += draft_batch(drafter, studies[start : start + BATCH], drafter.manifest.preprocessing, text, screen)
+        advance(len(drafts))
+    return drafts
+
+
 def run_bundle(
     bundle: Bundle,
     studies: Sequence[Example],
@@ -61,11 +77,8 @@ def run_bundle(
     advance: Callable[[int], None],
 ) -> System:
     notes = require_unseen(bundle, studies, dataset)
-    drafter, settings = Drafter(bundle, backend=backend), bundle.manifest.preprocessing
-    drafts: list[Draft] = []
-    for start in range(0, len(studies), BATCH):
-        drafts += draft_batch(drafter, studies[start : start + BATCH], settings, text, screen)
-        advance(len(drafts))
+    drafter = Drafter(bundle, backend=backend)
+    drafts = draft_all(drafter, studies, text, screen, advance)
     if all(draft.status == "failed" for draft in drafts):
         raise TksgError(f"No study could be drafted, so there is nothing to score. {studies[0].id}: {drafts[0].reason}")
 

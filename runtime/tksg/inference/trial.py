@@ -95,7 +95,7 @@ def measure(bundle: Bundle, name: str) -> Trial:
         picture = phantom(bundle.manifest.preprocessing.picture_side)
         for _ in range(1 + REPEATS):
             start = time.perf_counter()
-            inference.answer([Request(inference.encode([picture, picture]))])
+            inference.answer([Request(inference.encode([picture] * (1 + bundle.manifest.reads_laterals)))])
             times.append(1000 * (time.perf_counter() - start))
     except TksgError as error:
         return Trial(name, str(error), lasting=not isinstance(error, OutOfMemoryError))

@@ -15,17 +15,15 @@ from tksg.backends.cpu import CpuBackend
 from tksg.backends.gpu.discovery import Card, Cards
 from tksg.backends.gpu.stand_in import StandInBackend
 from tksg.backends.self_test import self_test
-from tksg.bundle.manifest import SearchConfig
 from tksg.bundle.tokenizer import SENTENCE
-from tksg.drafting.chest_check.outline import resized
+from tksg.drafting.chest_check.network import resized
 from tksg.errors import TksgError
 from tksg.inference.choice import choose_backend
-from tksg.inference.stages import Inference, Request
+from tksg.inference.plan import plan
+from tksg.inference.stages import Inference, Request, following
 from tksg.inference.trial import Trial
 from tksg_bench.backends import EagerBackend
 from tksg_export.torch_backend import TorchBackend
-
-STOP = SearchConfig().full_stop
 
 BACKENDS = {
     "cpu": CpuBackend,
@@ -38,7 +36,8 @@ BACKENDS = {
 def requests(inference, count=7):
     side = inference.manifest.preprocessing.picture_side
     views = inference.encode([resized(chest(number).astype(np.float32) / 255, side) for number in range(count + 1)])
-    return [Request(views[number : number + 1 + (number % 3 == 0)]) for number in range(count)]
+    plans = [plan(names, inference.vocabulary) for names in (["Cardiomegaly"], ["Pleural Effusion", "Pneumothorax"])]
+    return [Request(views[n : n + 1 + (n % 3 == 0)], plan=following(plans[n % 2])) for n in range(count)]
 
 
 def texts(answers):
@@ -61,7 +60,7 @@ def test_it_gives_what_eager_pytorch_gives(inference, expected):
     assert len({tuple(text) for text in texts(expected)}) > 1
     assert texts(answers) == texts(expected)
     for ours, theirs in zip(answers, expected, strict=True):
-        assert sigmoid(ours.evidence.mean(0)) == pytest.approx(sigmoid(theirs.evidence.mean(0)), abs=0.01)
+        assert sigmoid(ours.detection.logits) == pytest.approx(sigmoid(theirs.detection.logits), abs=0.01)
 
 
 def test_a_study_does_not_depend_on_its_batch(inference):
@@ -74,10 +73,13 @@ def test_the_text_follows_its_plan_and_avoids_banned_words(inference):
     words = inference.vocabulary
     request, opening = requests(inference, 1)[0], words.encode("No pneumothorax.")
     planned, free = inference.answer(
-        [replace(request, plan=[*opening, SENTENCE, *opening]), replace(request, banned=[words.ids["heart"]])]
+        [
+            replace(request, plan=following([*opening, SENTENCE, *opening])),
+            replace(request, banned=[words.ids["heart"]]),
+        ]
     )
     tokens = planned.hypothesis.tokens
-    second_ends = tokens.index(STOP, len(opening)) + 1
+    second_ends = tokens.index(words.stop, len(opening)) + 1
     assert tokens[: len(opening)] == tokens[second_ends : second_ends + len(opening)] == opening
     assert words.ids["heart"] not in free.hypothesis.tokens
 
@@ -86,7 +88,7 @@ def test_a_study_that_is_not_finite_fails_alone_and_leaves_nothing_behind(infere
     asked = requests(inference)[:4]
     view = asked[0].views[0]
     answers = inference.answer([Request([replace(view, features=view.features * np.nan)]), *asked[1:]])
-    assert not np.isfinite(answers[0].evidence).all()
+    assert not np.isfinite(answers[0].detection.maps).all()
     assert texts(answers[1:]) == texts(expected[1:4])
     assert texts(inference.answer(asked)) == texts(expected[:4])
 

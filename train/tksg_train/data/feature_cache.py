@@ -16,11 +16,11 @@ from tksg.bundle.preprocessing import Preprocessing, prepare
 from tksg.inputs.pictures import read_picture
 from tksg_train.loop import Team, chunks
 
-CHUNK, SAVED = 4, 512  # images in one call, and between two writes
+CHUNK, SAVED = 8, 512  # images in one call, and between two writes
 
 
 def read_pixels(settings: Preprocessing, images: Sequence[Path]) -> Tensor:
-    return torch.from_numpy(np.stack([prepare(read_picture(path, settings.picture_side), settings) for path in images]))
+    return torch.from_numpy(np.stack([prepare(read_picture(path, settings), settings) for path in images]))
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,13 @@ class Cached:
 
 @torch.no_grad()
 def through(network: nn.Module, pixels: Streamed, folder: Path, team: Team) -> Cached | Streamed:
-    """The file is named by the weights and the images, so runs can share a folder. A killed run carries on."""
+    """The file is named by the weights, the preprocessing and the images, so runs can share a folder."""
     if not (weights := network.state_dict()):
         return pixels
     images, side = pixels.images, pixels.settings.side
     key = hashlib.sha256(save({name: value.contiguous() for name, value in weights.items()}))
-    key.update(ascii([(path.name, path.stat().st_size) for path in images]).encode())
+    key.update(ascii((pixels.settings, [(path.name, path.stat().st_size) for path in images])).encode())
+    network.eval()
     shape = tuple(network(torch.zeros(1, side, side, device=team.device)).shape[1:])
     cached, size = Cached(folder / f"features-{key.hexdigest()[:16]}.f16", shape), 2 * math.prod(shape)
     ready = cached.file.stat().st_size // size if cached.file.exists() else 0

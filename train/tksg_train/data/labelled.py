@@ -12,6 +12,7 @@ import numpy as np
 from tksg.arrays import Floats
 from tksg.datasets.labels import read_codes
 from tksg.datasets.loading import Example, own_labels, read_dataset
+from tksg.datasets.places import Place, read_places
 from tksg.datasets.truth import dataset_labels
 from tksg.errors import TksgError
 from tksg.evaluation.clinical import auroc
@@ -41,6 +42,8 @@ class Labelled:
     sources: list[int]  # 0 for the main data set
     topics: Floats  # (studies, 14), NaN where unknown
     codes: list[frozenset[str]]  # whatever else the table of labels names; empty where unknown
+    soft_topics: Floats  # the mean of the table's labels and the labeler's, where both exist
+    places: list[list[Place]]
 
     def rows(self, split: str) -> list[int]:
         return [row for row, example in enumerate(self.examples) if example.split == split]
@@ -65,25 +68,33 @@ class Labelled:
         return odds[0].astype(np.float32), (odds - odds[0])[self.groups].astype(np.float32)
 
     def code_targets(self) -> Floats:
-        """(studies, codes). A code is known for the studies of its own data set alone."""
-        counts = Counter((self.sources[row], code) for row in self.rows("train") for code in self.codes[row])
-        kept = sorted(key for key, count in counts.items() if count >= LEAST_CODED)
+        """(studies, codes). A code is known for the data sets that use it."""
+        used = Counter((self.sources[row], code) for row in self.rows("train") for code in self.codes[row])
+        counts = Counter(code for row in self.rows("train") for code in self.codes[row])
+        kept = sorted(code for code, count in counts.items() if count >= LEAST_CODED)
         rows = [
-            [code in codes if codes and source == own else np.nan for source, code in kept]
-            for own, codes in zip(self.sources, self.codes, strict=True)
+            [code in codes if codes and used[source, code] else np.nan for code in kept]
+            for source, codes in zip(self.sources, self.codes, strict=True)
         ]
         return np.array(rows, np.float32).reshape(len(rows), len(kept))
 
 
-def read_labelled(dataset: Path, labels: Path | None, more: Sequence[Path], labeler: ReportLabeler) -> Labelled:
+def read_labelled(
+    dataset: Path, labels: Path | None, more: Sequence[Path], labeler: ReportLabeler, by_rank: bool = False
+) -> Labelled:
     """The reports of the `more` data sets only give labels. No test study is kept."""
-    examples, sources, topics, codes = [], [], [], []
+    examples, sources, topics, codes, soft, places = [], [], [], [], [], []
     for source, path in enumerate([dataset, *more]):
-        studies = [study for study in read_dataset(path, need_reports=False) if study.split != "test"]
+        studies = [study for study in read_dataset(path, need_reports=False, by_rank=by_rank) if study.split != "test"]
         table = None if source else labels
         topics.append(dataset_labels(path, studies, table, labeler))
+        soft.append(topics[-1].copy())
+        if table and (reported := [row for row, study in enumerate(studies) if study.report]):
+            read = np.nan_to_num(dataset_labels(path, [studies[row] for row in reported], None, labeler), nan=0.5)
+            soft[-1][reported] = np.nanmean([topics[-1][reported], read], 0)
+        places += read_places(path, studies, table)
         found = read_codes(coded) if (coded := table or own_labels(path)) else {}
         codes += [found.get(study.id, frozenset()) for study in studies]
         examples += [replace(study, report="") for study in studies] if source else studies
         sources += [source] * len(studies)
-    return Labelled(examples, sources, np.concatenate(topics), codes)
+    return Labelled(examples, sources, np.concatenate(topics), codes, np.concatenate(soft), places)

@@ -1,6 +1,7 @@
 """The stages that serving runs, as modules on named tensors. Exporting them gives the bundle's graphs.
 
-A variant with no keywords has no `query`, `retrieved` or `keywords`, and one with no topics has no `evidence`.
+A variant with no keywords has no `query`, `retrieved` or `keywords`, and one with no topics
+has no `evidence` or `logits`.
 """
 
 from collections.abc import Mapping
@@ -51,7 +52,9 @@ class Guide(Stage):
 
     def forward(self, inputs: Tensors) -> Tensors:
         guidance = self.model.guide(inputs["views"], inputs.get("retrieved"))
-        outputs = {} if guidance.evidence is None else {"evidence": guidance.evidence}
+        outputs: dict[str, Any] = (
+            {} if guidance.evidence is None else {"evidence": guidance.evidence, "logits": guidance.logits}
+        )
         if guidance.keywords is not None:
             outputs["keywords"] = guidance.keywords.int()
         outputs["topic"] = guidance.topic
@@ -204,7 +207,7 @@ class EagerWorkspace(Workspace):
         self.buffers[name] = torch.tensor(array, device=self.device)
 
     def get(self, name: str) -> NDArray[Any]:
-        return self.buffers[name].cpu().numpy()
+        return self.buffers[name].contiguous().cpu().numpy()
 
     @torch.no_grad()
     def run(self, graph: Graph, times: int = 1) -> None:

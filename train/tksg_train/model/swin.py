@@ -4,32 +4,13 @@ timm rolls, partitions, merges and rolls back in every block. Here the tokens st
 and one gather moves them to the next order, so the exported graph is little more than its matrix products.
 """
 
-from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 
-PATCH = 4
-
-
-@dataclass(frozen=True)
-class SwinConfig:
-    pretrained: str = "swin_tiny_patch4_window7_224.ms_in1k"  # a timm name or a local safetensors file; "" for none
-    width: int = 96
-    depths: tuple[int, ...] = (2, 2, 6, 2)
-    heads: tuple[int, ...] = (3, 6, 12, 24)
-    window: int = 7
-    kept: tuple[tuple[int, int], ...] = ()  # in a pruned trunk, each block's heads and feed-forward neurons
-
-    def block(self, level: int, depth: int) -> tuple[int, int]:
-        whole = self.heads[level], 4 * (self.width << level)
-        return self.kept[sum(self.depths[:level]) + depth] if self.kept else whole
-
-    @property
-    def features(self) -> int:
-        return self.width << (len(self.depths) - 1)
+from tksg_train.config import PATCH, SWIN, TrunkConfig
 
 
 def tiles(grid: Tensor, size: int) -> Tensor:
@@ -96,7 +77,7 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: SwinConfig, level: int, depth: int, side: int, order: Tensor) -> None:
+    def __init__(self, config: TrunkConfig, level: int, depth: int, side: int, order: Tensor) -> None:
         super().__init__()
         width, window, (heads, neurons) = config.width << level, config.window, config.block(level, depth)
         shift = window // 2 if depth % 2 and side > window else 0
@@ -130,7 +111,7 @@ class PatchMerging(nn.Module):
 
 
 class Stage(nn.Module):
-    def __init__(self, config: SwinConfig, level: int, side: int, order: Tensor) -> None:
+    def __init__(self, config: TrunkConfig, level: int, side: int, order: Tensor) -> None:
         super().__init__()
         width = config.width << level
         self.downsample: nn.Module = nn.Identity()
@@ -164,7 +145,9 @@ class PatchEmbedding(nn.Module):
 class Swin(nn.Module):
     """Pixels (images, side, side) -> features (images, window * window, features), row by row."""
 
-    def __init__(self, config: SwinConfig) -> None:
+    takes_any_side = False
+
+    def __init__(self, config: TrunkConfig) -> None:
         super().__init__()
         self.config = config
         self.patch_embed = PatchEmbedding(config.width)
@@ -184,6 +167,9 @@ class Swin(nn.Module):
         cut = 0 if stages == 0 else len(parts) if stages >= len(self.layers) else stages + 1
         return nn.Sequential(*parts[:cut]), nn.Sequential(*parts[cut:])
 
+    def freeze_for_tuning(self, stages: int) -> None:
+        self.split(stages)[0].requires_grad_(False)
+
     def forward(self, pixels: Tensor) -> Tensor:
         features: Tensor = self.norm(self.layers(self.patch_embed(pixels)))
         return features
@@ -193,7 +179,7 @@ class Swin(nn.Module):
 
         name, local = self.config.pretrained, self.config.pretrained.endswith(".safetensors")
         source = timm.create_model(
-            SwinConfig.pretrained if local else name,
+            SWIN if local else name,
             pretrained=True,
             pretrained_cfg_overlay={"file": name} if local else None,
             in_chans=1,  # timm sums the three colour kernels

@@ -1,18 +1,19 @@
 """TKSG: topic-keyword semantic guidance. The equations' numbers are the paper's."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tksg.bundle.manifest import SearchConfig
-from tksg.findings import FINDINGS
 from tksg_train.config import ModelConfig
 from tksg_train.model.retriever import Retriever
-from tksg_train.model.swin import Swin
 from tksg_train.model.transformer import DecoderLayer, EncoderLayer, KeysValues
+from tksg_train.model.trunk import build_trunk
 from tksg_train.pretrained.towers import build_tower
 
 
@@ -36,29 +37,42 @@ class Standardise(nn.Module):
 
 
 class TopicDetector(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.classifier = nn.Linear(config.width, len(FINDINGS))
-        self.vector = nn.Linear(len(FINDINGS), config.width)
+    """Equation 5 on each patch gives a map for each finding. The detector is linear, so the mean of a map is the
+    paper's logit. Log-sum-exp lets a small finding decide, and teaches the map where it is."""
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each patch's logits, whose mean is equation 5's since the detector is linear, and the topic vector l."""
-        evidence = self.classifier(x)
-        return evidence, self.vector(evidence.mean(1, keepdim=True).sigmoid().detach())  # equation 6
+    def __init__(self, config: ModelConfig, findings: int) -> None:
+        super().__init__()
+        self.config = config
+        self.classifier = nn.Linear(config.width, findings)
+        self.vector = nn.Linear(findings, config.width)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        """(rows, patches, findings) -> logits (rows, findings)"""
+        return maps.mean(1) if self.config.pooling == "mean" else maps.logsumexp(1) - math.log(maps.shape[1])
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The maps, the logits, and the topic vector l."""
+        logits = self.pool(maps := self.classifier(x))
+        probabilities = logits.sigmoid() if self.config.as_published else logits.sigmoid().detach()
+        return maps, logits, self.vector(probabilities[:, None])  # equation 6
 
 
 class KeywordDetector(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.reports = nn.Linear(config.embedding, config.width)  # brings f(R) to d_h
-        self.classifier = nn.Linear(2 * config.width, config.concepts)
+        self.reports = nn.Linear(config.embedding, config.width) if config.report_layer else None
+        self.classifier = nn.Linear(
+            config.width + (config.width if self.reports else config.embedding), config.concepts
+        )
         self.embedding = nn.Embedding(config.concepts, config.width)
         self.rank = nn.Parameter(torch.randn(config.keywords, config.width))
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, x: Tensor, retrieved: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The concepts' logits, the keywords S, and their embeddings E."""
-        logits = self.classifier(torch.cat([x.mean(1), self.reports(retrieved)], 1))  # equation 8
+        # The index holds unit vectors. Scaled so, a report's channels are as large as those of a normalised patch.
+        reports = self.reports(retrieved) if self.reports else retrieved * math.sqrt(retrieved.shape[1])
+        logits = self.classifier(torch.cat([x.mean(1), reports], 1))  # equation 8
         keywords = logits.topk(len(self.rank)).indices
         return logits, keywords, self.norm(self.embedding(keywords) + self.rank)  # equation 10
 
@@ -66,11 +80,13 @@ class KeywordDetector(nn.Module):
 class Guidance(NamedTuple):
     """What a variant lacks is None."""
 
-    evidence: Tensor | None  # (studies, patches, 14)
+    evidence: Tensor | None  # (studies, patches, findings): the maps
+    logits: Tensor | None  # (studies, findings)
     concept_logits: Tensor | None  # (studies, N_W)
     keywords: Tensor | None  # (studies, N_K)
     topic: Tensor  # (studies, 1, width)
-    memory: list[KeysValues]  # [X; E] as each decoder layer's keys and values
+    tokens: Tensor  # [X; E]
+    memory: list[KeysValues]  # the same, as each decoder layer's keys and values
 
 
 class ReportGenerator(nn.Module):
@@ -115,19 +131,21 @@ class Tksg(nn.Module):
     """A study is always two images' patches. A single view is given twice, which attention and the means cannot tell
     from giving it once with double weight, so no graph needs a mask or a second shape."""
 
-    def __init__(self, config: ModelConfig, words: int, search: SearchConfig) -> None:
+    def __init__(self, config: ModelConfig, words: int, search: SearchConfig, findings: int) -> None:
         super().__init__()
         self.config = config
-        self.trunk = Swin(config.trunk)
+        self.trunk = build_trunk(config.trunk)
         self.standardise = Standardise(config.trunk.features)
         self.tower = build_tower(config.tower) if config.has_keywords and config.tower else None
         self.retriever = (
             Retriever(config, words, search.full_stop) if config.has_keywords and not config.tower else None
         )
         self.project = nn.Sequential(
-            nn.Dropout(config.dropout), nn.Linear(config.trunk.features, config.width), nn.LayerNorm(config.width)
+            nn.Dropout(0 if config.as_published else config.dropout),
+            nn.Linear(config.trunk.features, config.width),
+            nn.LayerNorm(config.width),
         )
-        self.topics = TopicDetector(config) if config.has_topics else None
+        self.topics = TopicDetector(config, findings) if config.has_topics else None
         self.keywords = KeywordDetector(config) if config.has_keywords else None
         self.encoder = nn.Sequential(*(EncoderLayer(config) for _ in range(config.layers)), nn.LayerNorm(config.width))
         self.generator = ReportGenerator(config, words, search.max_tokens)
@@ -138,19 +156,27 @@ class Tksg(nn.Module):
         query: Tensor = self.retriever.query(self.standardise(features.mean(1)))
         return query
 
+    def patches(self, features: Tensor) -> Tensor:
+        """Equation 3."""
+        x: Tensor = self.project(self.standardise(features))
+        return x
+
+    def coarsened(self, x: Tensor) -> Tensor:
+        """Two views' patches, averaged to the decoder's grid. As a product, which every back end runs at any size."""
+        side, grid = math.isqrt(int(x.shape[1]) // 2), self.config.grid
+        if not 0 < grid < side:
+            return x
+        cell = np.arange(side) * grid // side
+        cells = (cell[:, None] * grid + cell).ravel()
+        members = np.arange(2 * grid * grid)[:, None] == np.append(cells, cells + grid * grid)
+        return torch.from_numpy((members / members.sum(1, keepdims=True)).astype(np.float32)).to(x) @ x
+
     def guide(self, features: Tensor, retrieved: Tensor | None) -> Guidance:
         """From the trunk's features (studies, patches, features) and the retrieved reports' mean embedding."""
-        evidence, concept_logits, keywords, topic, seen = self.see(features, retrieved)
-        return Guidance(evidence, concept_logits, keywords, topic, self.generator.memorise(seen))
-
-    def see(
-        self, features: Tensor, retrieved: Tensor | None
-    ) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor, Tensor]:
-        """As `guide`, with [X; E] itself in the last place."""
-        x = self.project(self.standardise(features))  # equation 3
-        evidence, topic = self.topics(x) if self.topics else (None, torch.zeros_like(x[:, :1]))
-        seen, concept_logits, keywords = self.encoder(x), None, None
+        x = self.patches(features)
+        evidence, logits, topic = self.topics(x) if self.topics else (None, None, torch.zeros_like(x[:, :1]))
+        tokens, concept_logits, keywords = self.encoder(self.coarsened(x)), None, None
         if self.keywords:
             concept_logits, keywords, e = self.keywords(x, retrieved)
-            seen = torch.cat([seen, e], 1)
-        return evidence, concept_logits, keywords, topic, seen
+            tokens = torch.cat([tokens, e], 1)
+        return Guidance(evidence, logits, concept_logits, keywords, topic, tokens, self.generator.memorise(tokens))

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tksg_train.model.swin import PATCH, Swin, SwinConfig
+from tksg_train.config import PATCH, TrunkConfig
+from tksg_train.model.swin import Swin
 
 MEAN, DEVIATION = 0.5862785803043838, 0.27950088968644304
 TOKENS = 77
@@ -35,7 +36,9 @@ class MedclipImage(nn.Module):
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         sizes = config["swin"]
-        self.swin = Swin(SwinConfig("", sizes["width"], tuple(sizes["depths"]), tuple(sizes["heads"]), sizes["window"]))
+        self.swin = Swin(
+            TrunkConfig("", sizes["width"], tuple(sizes["depths"]), tuple(sizes["heads"]), sizes["window"])
+        )
         self.projection = nn.Linear(self.swin.config.features, config["embedding"], bias=False)
 
     def forward(self, pixels: Tensor) -> Tensor:

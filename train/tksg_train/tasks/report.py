@@ -1,29 +1,28 @@
 """The main phase of training: the whole model learns to write the reports, by the losses of equation 14."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from tksg.arrays import Floats
 from tksg.backends.search import allowed_words, beam_search
-from tksg.bundle.preprocessing import Preprocessing
-from tksg.bundle.tokenizer import PAD
+from tksg.bundle.tokenizer import END, PAD
 from tksg.datasets.loading import Example
 from tksg.evaluation.text import r2gen_scores
-from tksg.findings import FINDINGS
 from tksg_train.data.corpus import Corpus, first_views
 from tksg_train.data.feature_cache import Cached, Streamed, through
 from tksg_train.data.labelled import mean_auroc
 from tksg_train.loop import Metrics, Share, Task, Team, Tensors, chunks
+from tksg_train.model.losses import keyword_loss, report_loss, topic_losses
 from tksg_train.model.stages import EagerWorkspace
 from tksg_train.model.tksg import Tksg
 from tksg_train.pretrained.towers import Clip
+from tksg_train.tasks.retrieval import Archive
 
 POOL = 8  # batches whose reports are sorted by length together, which saves a third of the decoder's padding
 STANDARDISED = 512  # studies
@@ -63,38 +62,23 @@ class Batches:
         }
 
 
-class Reporting(Task):
+class ReportTask(Task):
     def __init__(self, model: Tksg, corpus: Corpus, clip: Clip | None, team: Team, cache: Path) -> None:
         super().__init__()
         self.model, self.corpus, self.config = model, corpus, corpus.config
         self.clip, self.team, self.cache = clip, team, cache
         self.tuned = bool(self.config.tuning.epochs)
-        self.parts = model.trunk.split(len(model.trunk.layers) if self.tuned else self.config.frozen_stages)
+        self.parts = model.trunk.split(len(model.config.trunk.depths) if self.tuned else self.config.frozen_stages)
         self.parts[0].requires_grad_(False)
         self.films = self.read(corpus.examples)
-        self.patients = corpus.patients.to(team.device)
+        self.archive = Archive(model, corpus, clip, team.device)
 
     def read(self, examples: Sequence[Example]) -> Films:
-        images, views = first_views(examples)
-        pixels, tower = Streamed(images, Preprocessing(side=self.model.trunk.side)), self.clip and self.clip.image
+        most = 1 + self.config.model.laterals
+        images, views = first_views([replace(example, images=example.images[:most]) for example in examples])
+        pixels, tower = Streamed(images, self.config.preprocessing), self.clip and self.clip.image
         queries = through(tower.to(self.team.device), pixels, self.cache, self.team) if tower else None
         return Films(views, through(self.parts[0], pixels, self.cache, self.team), queries)
-
-    def embed_reports(self) -> Tensor:
-        """Sets up the retriever's text side, the same whenever a run carries on. (train and val studies, embedding)"""
-        corpus, retriever, train = self.corpus, self.model.retriever, self.corpus.train.stop
-        self.embeddings = torch.zeros(len(corpus.examples), self.config.model.embedding)
-        if self.clip:
-            texts = [example.report for example in corpus.examples[: corpus.val.stop]]
-            taught = self.clip.embed_reports(texts, self.team.device)
-            if retriever:
-                self.to_student = retriever.distil(corpus.reports[:train], taught[:train]).to(self.team.device)
-            else:
-                self.embeddings[: len(taught)] = taught
-        elif retriever:
-            retriever.fit_words(corpus.reports[:train])
-        self.embeddings = (retriever.embed(corpus.reports) if retriever else self.embeddings).to(self.team.device)
-        return self.embeddings[:train].cpu()
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -135,20 +119,6 @@ class Reporting(Task):
     def query(self, batch: Tensors, features: Tensor) -> Tensor:
         return batch["queries"].to(features.device) if self.model.tower else self.model.query(features.detach()).float()
 
-    def neighbours(self, query: Tensor, studies: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Equation 4 by brute force: the mean embedding of the N_R nearest reports of other patients, and whether each
-        study's own report would have been among them. `studies` is None for those outside the corpus."""
-        reports, query = self.embeddings[: len(self.corpus.train)], normalize(query.detach())
-        scores = (query @ reports.T).float()
-        if studies is not None:
-            scores[self.patients[studies, None] == self.patients[: len(reports)]] = -torch.inf
-        best, nearest = scores.topk(min(self.config.model.retrieved, len(reports)))
-        found = best.isfinite()[..., None]
-        own = torch.zeros_like(query) if studies is None else self.embeddings[studies]
-        return (reports[nearest] * found).sum(1) / found.sum(1), (query * own).sum(1) >= best[
-            :, -1
-        ] - 1e-5  # copies tie
-
     def forward(self, batch: Tensors) -> Tensors:
         """A topic that is NaN is unknown, and adds nothing. A study with no report adds to the topic loss alone."""
         model, tokens, topics, values = self.model, batch["tokens"], batch["topics"], {}
@@ -156,23 +126,25 @@ class Reporting(Task):
         features, worded, retrieved = self.features(batch), tokens[:, 1] != PAD, None
         if model.keywords:
             query = self.query(batch, features)
-            retrieved, hits = self.neighbours(query, batch["studies"])
+            retrieved, hits = self.archive.neighbours(query, batch["studies"])
             values["train_hit_rate"] = hits[worded].sum() / reports
             if model.retriever:
-                own = self.embeddings[batch["studies"]]
-                target = normalize(batch["queries"] @ self.to_student) if self.clip else own
+                target = self.archive.targets(batch)
                 values["retrieval_loss"] = (query - target)[worded].square().mean(1).sum() / reports
         guidance = model.guide(features, retrieved)
         logits = model.generator.read(tokens[:, :-1], guidance.topic, guidance.memory)
-        lost = cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten(), ignore_index=PAD, reduction="sum")
-        values["report_loss"] = lost / words  # equation 2
-        if guidance.evidence is not None:
-            found = guidance.evidence.mean(1) + batch["offsets"]
-            lost = binary_cross_entropy_with_logits(found, topics.nan_to_num(), topics.isfinite(), reduction="sum")
-            values["topic_loss"] = lost / studies / len(FINDINGS)  # equation 7
+        targets = tokens[:, 1:]
+        if self.config.chained:  # the plan forces its tags, and they cannot be foreseen
+            targets = torch.where((targets > END) & (targets < self.corpus.vocabulary.stop), PAD, targets)
+        values["report_loss"] = report_loss(logits, targets) / words
+        if guidance.logits is not None:
+            published = model.config.as_published
+            found, labels = (
+                (guidance.logits, topics.nan_to_num()) if published else (guidance.logits + batch["offsets"], topics)
+            )
+            values["topic_loss"] = topic_losses(found, labels).mean() / studies
         if guidance.concept_logits is not None:
-            lost = binary_cross_entropy_with_logits(guidance.concept_logits, batch["concepts"], reduction="none")
-            values["keyword_loss"] = lost[worded].mean(1).sum() / reports  # equation 9
+            values["keyword_loss"] = keyword_loss(guidance.concept_logits[worded], batch["concepts"][worded]) / reports
         return values
 
     @torch.no_grad()
@@ -186,9 +158,11 @@ class Reporting(Task):
             space.buffers = {"views": (features := self.features(batch))}
             if model.keywords:
                 query = self.query(batch, features)
-                space.buffers["retrieved"], hits = self.neighbours(query, rows.to(query.device) if own else None)
+                space.buffers["retrieved"], hits = self.archive.neighbours(
+                    query, rows.to(query.device) if own else None
+                )
             space.run("guide")
-            logits = space.get("evidence").mean(1) if model.topics else np.zeros((len(rows), 0), np.float32)
+            logits = space.get("logits") if model.topics else np.zeros((len(rows), 0), np.float32)
             plans = corpus.plans(rows.tolist()) if own else None
             found = beam_search(space, self.config.search, np.tile(allowed, (len(rows), 1)), plans)
             return [corpus.vocabulary.decode(hypothesis.tokens) for hypothesis in found], logits, hits.sum().item()
@@ -206,6 +180,7 @@ class Reporting(Task):
             "bleu_4": scores["bleu_4"],
             "rouge_l": scores["rouge_l"],
             "auroc": mean_auroc(corpus.topics[val].numpy(), logits) if self.model.topics else None,
+            "passing": corpus.share_passing(texts, val),
             "distinct": len(set(texts)),
             "val_hit_rate": hit_rate if self.model.keywords else None,
         }

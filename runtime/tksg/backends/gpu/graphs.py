@@ -10,9 +10,10 @@ from onnx import NodeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from tksg.backends import Graph
+from tksg.backends.convolutions import Constant
 from tksg.backends.gpu.half import tensor_types, to_half
 from tksg.backends.gpu.precision import Precision, graph_file, sensitive
-from tksg.backends.graphs import Constant, Int8Linear, bind, linear_layers
+from tksg.backends.graphs import Int8Linear, bind, linear_layers
 from tksg.backends.search import DEAD
 from tksg.bundle.manifest import Bundle
 
@@ -53,6 +54,7 @@ def gpu_graph(bundle: Bundle, graph: Graph, precision: Precision) -> onnx.ModelP
 
     model = bind(bundle, graph_file(graph).removesuffix(".onnx"), quantised if precision == "int8" else None)
     fold_constants(model)
+    halves |= {node.output[0] for node in model.graph.node if node.op_type == "Conv"}
     halves |= Rewrite(model).halves
     prune(model.graph)
     to_half(model, halves)
@@ -68,7 +70,7 @@ def fold_constants(model: onnx.ModelProto) -> None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     for node in graph.node:
-        if node.op_type != "DequantizeLinear" and all(name in constants for name in node.input):
+        if node.op_type not in ("DequantizeLinear", "Resize") and all(name in constants for name in node.input):
             given = {name: numpy_helper.to_array(constants[name]) for name in node.input}
             for name, values in zip(node.output, ReferenceEvaluator(node, opsets).run(None, given), strict=True):
                 constants[name] = numpy_helper.from_array(np.asarray(values), name)
@@ -96,7 +98,8 @@ class Rewrite:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.graph = graph = model.graph
-        self.shapes = {name: [d.dim_value for d in tensor.shape.dim] for name, tensor in tensor_types(model).items()}
+        self.types = tensor_types(model)
+        self.shapes = {name: [d.dim_value for d in tensor.shape.dim] for name, tensor in self.types.items()}
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         self.tiled = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Tile"}
         self.masks: dict[str, str] = {}
@@ -135,13 +138,14 @@ class Rewrite:
         """As products and a softmax. TensorRT fuses these where the card has a kernel and runs them singly elsewhere,
         whereas its Attention operator fails without one."""
         q, k, v = node.input[:3]
-        mask: str | NDArray[Any] | None = node.input[3] if len(node.input) > 3 else None
-        if len(self.shapes[q]) == 4:
-            if isinstance(mask, str):
+        mask: str | NDArray[Any] | None = (node.input[3] or None) if len(node.input) > 3 else None
+        scale = next((attribute.f for attribute in node.attribute if attribute.name == "scale"), None)
+        if len(self.shapes[q]) == 4:  # the heads are split already, in all but our own Swin
+            if isinstance(mask, str) and self.types[mask].elem_type == onnx.TensorProto.BOOL:
                 if mask not in self.masks:
                     self.masks[mask] = self.add("Where", mask, np.zeros((), np.float32), np.array(HIDDEN, np.float32))
                 mask = self.masks[mask]
-            self.products(q, k, v, mask, self.shapes[q][3])
+            self.products(q, k, v, mask, scale or self.shapes[q][3] ** -0.5)
         else:
             # Swin's shifted windows each have a bias of their own. Counted as further heads, they share one table over
             # all images, which the exported graph repeats for each. TensorRT-RTX's builder runs out of memory on that.
@@ -153,12 +157,12 @@ class Rewrite:
                 return self.add("Transpose", self.reshape(x, windows, first, second, width), perm=[0, 1, 3, 2, 4])
 
             q, k, v = (self.reshape(swap(x, area, heads), windows * heads, area, width) for x in (q, k, v))
-            y = self.products(q, k, v, bias.reshape(1, -1, area, area), width)
+            y = self.products(q, k, v, bias.reshape(1, -1, area, area), width**-0.5)
             self.reshape(swap(y, heads, area), area, heads * width)
         self.stand_for(node)
 
-    def products(self, q: str, k: str, v: str, mask: str | NDArray[Any] | None, width: int) -> str:
-        q = self.add("Mul", q, np.array(width**-0.5, np.float32))  # first, so that the product has room in float16
+    def products(self, q: str, k: str, v: str, mask: str | NDArray[Any] | None, scale: float) -> str:
+        q = self.add("Mul", q, np.array(scale, np.float32))  # first, so that the product has room in float16
         scores = self.add("MatMul", q, self.add("Transpose", k, perm=[0, 1, 3, 2]))
         scores = scores if mask is None else self.add("Add", scores, mask)
         return self.add("MatMul", self.add("Softmax", scores, axis=-1), v)

@@ -9,7 +9,15 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from tksg.backends.gpu.precision import half_buffer
 
 HALF, FULL = TensorProto.FLOAT16, TensorProto.FLOAT
-_ALWAYS_FULL = {"LayerNormalization", "LogSoftmax", "ReduceMean", "QuantizeLinear", "DequantizeLinear"}
+_ALWAYS_FULL = {
+    "LayerNormalization",
+    "BatchNormalization",
+    "LogSoftmax",
+    "ReduceMean",
+    "Resize",
+    "QuantizeLinear",
+    "DequantizeLinear",
+}
 
 
 def tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:

@@ -8,8 +8,8 @@ from tksg.errors import TksgError
 
 Precision = Literal["float16", "int8"]
 
-FORM = 1  # raise it when gpu_graphs.py or half.py would write other graphs
-INT8_GATE = f"gpu_int8_form_{FORM}_passed"  # 1 in a manifest's scores once the Q/DQ graphs have passed the gate
+FORM = 2  # raise it when graphs.py or half.py would write other graphs
+INT8_GATE = "gpu_int8_form_1_passed"  # 1 in a manifest's scores once the Q/DQ graphs have passed the gate
 
 # Small layers whose outputs are ranked or held against a threshold, where float16's three digits would make ties.
 _SENSITIVE = ("project.", "retriever.", "topics.", "keywords.", "generator.classifier")
