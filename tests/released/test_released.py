@@ -11,10 +11,9 @@ import cv2
 import data_store
 import pydicom
 import pytest
-from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from commands import tksg
-from servers import Service, free_port, until
+from servers import Pacs, Service, dicom_settings, free_port, referenced, send, until
 from tksg.bundle.manifest import Bundle
 from tksg.records import Record
 from tksg.reporter import Reporter
@@ -135,36 +134,18 @@ def test_a_rerun_knows_the_released_studies_by_their_films_and_keeps_their_draft
 
 
 def test_a_service_folder_delivers_what_was_waiting_and_nothing_twice(site):
-    state, received = site / "service/state", []
+    state, port = site / "service/state", free_port()
     log = (state / "audit.jsonl").read_text()
     (waiting,) = (sr for path in state.glob("ledger/*.json") for sr in json.loads(path.read_text())["unsent"])
-    port, pacs_port = free_port(), free_port()
-    settings = (
-        f"[dicom]\nport = {port}\nstill_seconds = 0.2\n"
-        f'[pacs]\nhost = "127.0.0.1"\nport = {pacs_port}\nae_title = "PACS"\n'
-    )
-    (pacs := AE("PACS")).supported_contexts = AllStoragePresentationContexts
-    store = evt.EVT_C_STORE, lambda event: received.append(event.dataset) or 0
-    pacs.start_server(("127.0.0.1", pacs_port), block=False, evt_handlers=[store])
-
-    def send(name):
-        film = pydicom.dcmread(site / "films" / name)
-        (sender := AE()).add_requested_context(film.SOPClassUID, film.file_meta.TransferSyntaxUID)
-        association = sender.associate("127.0.0.1", port, ae_title="TKSG")
-        assert association.send_c_store(film).Status == 0
-        association.release()
-        until(lambda: not list(state.glob("incoming/*/*.dcm")))
-
-    try:
-        with Service(site / "service", settings):
-            send("47.dcm")  # which the release has answered
-            by_study = {report.StudyInstanceUID: report for report in received}
-            assert (len(received), by_study.keys()) == (2, {"1.2.2", "1.2.4"})
-            assert by_study["1.2.2"] == pydicom.dcmread(BytesIO(base64.urlsafe_b64decode(waiting)))
-            send("51.dcm")  # a further film of that study, whose SR names the released one as its predecessor
-            assert (len(received), len(received[-1].PredecessorDocumentsSequence)) == (3, 1)
-    finally:
-        pacs.shutdown()
+    with Pacs() as pacs, Service(site / "service", dicom_settings(port, pacs.port)) as service:
+        until(service.idle)
+        assert pacs.tries == {"1.2.2": 1, "1.2.4": 1}
+        assert pacs.of("1.2.2") == [pydicom.dcmread(BytesIO(base64.urlsafe_b64decode(waiting)))]
+        late = pydicom.dcmread(site / "films/51.dcm")  # of a study that the release has answered
+        assert send(port, late) == [0]
+        until(service.idle)
+        (report,) = pacs.of(late.StudyInstanceUID)
+        assert len(referenced(report, "PredecessorDocumentsSequence")) == 1
     assert (state / "audit.jsonl").read_text().startswith(log)
 
 

@@ -20,10 +20,10 @@ class ExactIndex:
 
     def __init__(self, path: Path, dim: int) -> None:
         _, _, count, size, label_at, vector_at = np.fromfile(path, "<u8", 6).tolist()
-        fields = {"names": ["vector", "label"], "formats": [f"({dim},)<f4", "<u8"], "offsets": [vector_at, label_at]}
-        elements = np.fromfile(path, np.dtype(fields | {"itemsize": size}), count, offset=HEADER)  # type: ignore[call-overload]
+        elements = np.fromfile(path, np.uint8, count * size, offset=HEADER).reshape(count, size)
+        vectors, labels = elements[:, vector_at:label_at].view("<f4"), elements[:, label_at:].view("<u8")[:, 0]
         self.dim, self.element_count = dim, count
-        self._vectors: Floats = elements["vector"][np.argsort(elements["label"])]  # the labels are 0, 1, 2 and so on
+        self._vectors: Floats = vectors[np.argsort(labels)]  # the labels are 0, 1, 2 and so on
 
     def get_items(self, labels: Iterable[int]) -> Floats:
         return self._vectors[np.fromiter(labels, np.intp)]

@@ -16,6 +16,7 @@ from tksg.records import Record
 NAMESPACE = uuid.UUID("0b0f6c0e-5d0b-4f4e-9a57-3c1d6a7e42b9")  # of every UID and id that tksg makes
 MAX_ID = 64  # characters, as for a DICOM patient id
 REPLACES = "This draft replaces every earlier draft of the study."
+UNCITED = "This draft also rests on films whose files are gone, so it cannot refer to them."
 
 
 class NoIdentityError(TksgError):
@@ -53,7 +54,9 @@ class Document:
 
     @cached_property
     def words(self) -> Narrative:
-        return narrative(self.record, [*([REPLACES] if self.replaces else []), *self.identity.notes])
+        uncited = {image.uid for image in self.record.images if image.used and image.uid} - {i.uid for i in self.images}
+        notes = {REPLACES: self.replaces, UNCITED: uncited and not self.identity.unnamed}
+        return narrative(self.record, [*(note for note, applies in notes.items() if applies), *self.identity.notes])
 
     @property
     def images(self) -> Sequence[Instance]:

@@ -26,6 +26,10 @@ def overlay(document: Document, film: Floats, marked: Record) -> Image.Image:
     def scaled(box: Box) -> list[float]:
         return [fraction * length for fraction, length in zip(box, picture.size * 2, strict=True)]
 
+    def stroke(points: list[float], colour: str) -> None:
+        draw.line(points, "black", 5)  # so that it shows on white too
+        draw.line(points, colour, 3)
+
     record, words = document.record, document.words
     asserted = [name for name in record.present if name != NO_FINDING]
     lines = [(words.verdict, WHITE)]
@@ -33,23 +37,19 @@ def overlay(document: Document, film: Floats, marked: Record) -> Image.Image:
         colour, own = COLOURS[(number - 1) % len(COLOURS)], marked.findings.get(name)
         lines.append((f"{number}. {_label(name, record.findings[name])}", colour))
         for box in map(scaled, own.boxes if own else ()):
-            draw.rectangle(box, outline=colour, width=2)
-            corner = box[0] + 5 + TEXT * 0.8 * (number - 1), box[1] + 3  # findings often share a box
+            left, top, right, bottom = box
+            stroke([left, top, right, top, right, bottom, left, bottom, left, top], colour)
+            corner = left + 7 + TEXT * 0.8 * (number - 1), top + 4  # findings often share a box
             draw.text(corner, str(number), colour, font, stroke_width=2, stroke_fill="black")
     measured = marked.measurements
     if measured.cardiothoracic_ratio is not None:
         lines.append((f"Cardiothoracic ratio {measured.cardiothoracic_ratio:.2f}", BLUE))
         for line in filter(None, (measured.heart_line, measured.chest_line)):
             left, top, right, bottom = scaled(line)
-            for stroke in (
-                (left, top, right, bottom),
-                (left, top - 8, left, top + 8),
-                (right, bottom - 8, right, bottom + 8),
-            ):
-                draw.line(stroke, BLUE, 2)
+            stroke([left, top - 8, left, top + 8, left, top, right, bottom, right, bottom - 8, right, bottom + 8], BLUE)
     if undecided := [name for name, f in record.findings.items() if f.state == "indeterminate" and name != NO_FINDING]:
         lines.append((f"Left open: {', '.join(undecided)}.", WHITE))
-    lines += [(line, WHITE) for line in (*words.limits, "A box shows a region, and is no outline.", words.origin)]
+    lines += [(line, WHITE) for line in (*words.limits, words.origin)]
 
     above, below = _panel([(words.notice, AMBER)], font), _panel(lines, font)
     page = Image.new("RGB", (SIDE, above.height + height + below.height))

@@ -3,11 +3,12 @@
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tksg.drafting.drafts import Draft, ImageResult, StudyPictures
+from tksg.errors import TksgError
 from tksg.pipeline import Drafting
 from tksg.records import Text
 from tksg.service.health import log_crash
@@ -20,14 +21,16 @@ class CrashGuard:
     """A drafter that leaves a mark on disk while it drafts some films. A mark that is there at the start is a crash.
 
     Marked films are drafted on their own, so that the next crash counts against them alone. With TRIES, they fail.
+    `broken` is called if the drafter fails on films that it has drafted before, as when the GPU is lost.
     """
 
-    def __init__(self, drafter: Drafting, folder: Path, model: str) -> None:
+    def __init__(self, drafter: Drafting, folder: Path, model: str, broken: Callable[[], None]) -> None:
         self.drafter, self.folder, self.model = drafter, folder / ATTEMPTS, model
         self.backend_name, self.backend_note = drafter.backend_name, drafter.backend_note
         self.batch_size, self.writer = drafter.batch_size, drafter.writer
         self._crashes = Counter({path.name: path.stat().st_size for path in self.folder.iterdir()})
-        self._alone = threading.Lock()
+        self._alone, self._broken = threading.Lock(), broken
+        self._drafted: Sequence[StudyPictures] = ()  # the last study that it got through
 
     def draft(self, studies: Sequence[StudyPictures], text: Text = "checked") -> list[Draft]:
         marks = [digest((self.model, [zlib.crc32(p.tobytes()) for p in study.pictures])) for study in studies]
@@ -49,14 +52,26 @@ class CrashGuard:
                     return self._marked([study], [mark], text)[0]
         except Exception as error:
             log_crash("The drafter", error)
+            self._check_drafter(text)
         return Draft("failed", [ImageResult(None, False)] * len(study.pictures), CRASHED)
+
+    def _check_drafter(self, text: Text) -> None:
+        try:
+            if self._drafted:
+                self.drafter.draft(self._drafted, text)
+        except Exception as error:
+            self._broken()
+            raise TksgError("The model has stopped working, so the service stops.") from error
 
     def _marked(self, studies: Sequence[StudyPictures], marks: Sequence[str], text: Text) -> list[Draft]:
         for mark in marks:
             with suppress(OSError):  # a full disk must not stop the drafting
                 (self.folder / mark).write_bytes(b"." * (self._count(mark) + 1))
         try:
-            return self.drafter.draft(studies, text)
+            drafts = self.drafter.draft(studies, text)
+            pairs = zip(studies, drafts, strict=True)
+            self._drafted = [study for study, draft in pairs if draft.status == "reported"][:1] or self._drafted
+            return drafts
         finally:
             for mark in marks:
                 self._crashes.pop(mark, None)

@@ -21,7 +21,7 @@ from tksg.service.batching import Batcher
 from tksg.service.filters import is_chosen
 from tksg.service.health import log_crash
 from tksg.service.layout import RESTART, TRIES, digest, write_synced
-from tksg.service.ledger import Entry, Ledger, Part, Patient, parse_name
+from tksg.service.ledger import Entry, Ledger, Part, Patient, frontal_film, parse_name
 from tksg.service.outbox import Outbox, new_result
 from tksg.service.receiver import TIMEOUT
 from tksg.service.settings import Settings
@@ -114,11 +114,11 @@ class Drafting:
             elif job.note and patient.parts != before[number]:
                 drafts.append(self._answer(job, number, job.note, None))
 
-        if drafts or job.note:
-            self.ledger.write(key, entry)
-        if job.restart:
+        if job.restart:  # first, or after a kill it would drop the draft at the next late film
             (self.settings.folder / RESTART / key).unlink(missing_ok=True)
             self.audit.note("restarted", study=drafts[0].study if drafts else None)
+        if drafts or job.note:
+            self.ledger.write(key, entry)
         if job.note:
             self.audit.note("rejection note", study=job.note["StudyInstanceUID"])
         self.audit.drafted("dicom", drafts)
@@ -140,9 +140,9 @@ class Drafting:
                 count = f"This is draft {len(patient.revisions) + 1} of the study."
                 record = replace(record, flags=[*record.flags, count])
             patient.record = record.to_json()
-        if self.settings.silent and own and (film := objects.frontal_film(own)):
+        if self.settings.silent and own and (film := frontal_film(own)):
             picture = self.ledger.picture(job.key, number)
-            if len(patient.parts) == 1 or not picture.exists() or objects.frontal_film(record) == film:
+            if len(patient.parts) == 1 or not picture.exists() or frontal_film(record) == film:
                 write_synced(picture, self.workers.submit(objects.small_picture, film, self.settings.polarity).result())
         if not (kinds := [kind for kind in self.settings.kinds if kind not in patient.sent]):
             return record

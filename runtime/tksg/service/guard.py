@@ -22,7 +22,8 @@ class Guard:
         posted = scope["method"] == "POST"
         if refused := self._refusal(scope, Headers(scope=scope), posted):
             status, reason = refused
-            if status in (401, 403):
+            asking = (status, scope["path"]) == (401, "/v1/status") and "authorization" not in Headers(scope=scope)
+            if status in (401, 403) and not asking:  # the page calls once without a token, to learn if it needs one
                 self.audit.caller_refused("HTTP", scope["client"][0], reason)
             self.audit.events.labels(f"http {status}").inc()
             return await JSONResponse({"detail": reason}, status, HINTS.get(status))(scope, receive, send)

@@ -17,9 +17,14 @@ def now() -> str:
     return datetime.now().astimezone().isoformat("T", "seconds")
 
 
+def traceback_of(error: BaseException) -> str:
+    """Where it happened, without the error's own text, which may quote a patient's data."""
+    return "\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip()
+
+
 def log_crash(what: str, error: BaseException) -> str:
-    """Logs where it happened, and returns its kind. The error's own text may quote a patient's data."""
-    log.error("%s failed with %s:\n%s", what, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    """Returns the error's kind."""
+    log.error("%s failed with %s:%s", what, type(error).__name__, traceback_of(error))
     return type(error).__name__
 
 

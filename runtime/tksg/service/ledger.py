@@ -33,6 +33,12 @@ def parse_name(name: str) -> FileName:
     return FileName(instance, "".join(pixels), content)
 
 
+def frontal_film(record: Record) -> Path | None:
+    """The one that its boxes lie on."""
+    used = [image for image in record.images if image.used]
+    return next((Path(image.path) for image in used if image.view != "lateral"), None)
+
+
 class Part(BaseModel):
     """The images that were read together."""
 
@@ -48,6 +54,11 @@ class Part(BaseModel):
     def within(self, files: set[str]) -> bool:
         """Whether all its images are among these. Senders reuse UIDs, so a draft's pixels must agree too."""
         return _among(self.files, files, pixels=self.status == "reported")
+
+    def passes_over(self, earlier: "Part") -> bool:
+        """Whether its draft rests on another frontal film than the earlier one does."""
+        own, other = (frontal_film(Record.from_json(part.record)) for part in (self, earlier))
+        return bool(own and other and not _among({other.name}, {own.name}, pixels=True))
 
     def holds(self, files: set[str]) -> bool:
         """Whether its draft has seen all these images."""

@@ -21,7 +21,7 @@ from tksg.outputs.document import Document
 from tksg.outputs.overlay import SIDE, overlay
 from tksg.records import Record
 from tksg.service.layout import digest
-from tksg.service.ledger import FileName
+from tksg.service.ledger import FileName, frontal_film
 from tksg.service.outbox import Kind
 
 IMAGES = (
@@ -86,12 +86,6 @@ def read_note(path: Path, charset: str) -> tuple[set[str], Identity]:
         note = read_header(path, charset)
         instances = {digest(str(e.value)) for e in note.iterall() if e.keyword == "ReferencedSOPInstanceUID"}
         return instances, identity_of([note])
-
-
-def frontal_film(record: Record) -> Path | None:
-    """The one that its boxes lie on."""
-    used = [image for image in record.images if image.used]
-    return next((Path(image.path) for image in used if image.view != "lateral"), None)
 
 
 def small_picture(film: Path, polarity: Polarity) -> bytes:

@@ -81,6 +81,8 @@ class PacsDestination:
             answer = association.send_c_store(dcmread(BytesIO(result.content)))
         except RuntimeError as error:  # pynetdicom's, for an association that has ended
             raise UnreachableError("The PACS ends its associations early.") from error
+        except ValueError:
+            return Refusal("The object cannot be encoded for the PACS.", 1)
         if (status := answer.get("Status")) is None:
             return Refusal("The PACS aborted the association, or gave no answer.", TRIES, broken=True)
         if status == DUPLICATE or code_to_category(status) in ("Success", "Warning"):

@@ -25,8 +25,13 @@ def is_known(files: set[str], parts: Sequence[Part], options: str) -> bool:
 
 def with_part(parts: Sequence[Part], new: Part) -> list[Part]:
     """A part gives way to one that read all its images again, but a draft never gives way to a failure."""
-    kept = (p for p in parts if not p.within(new.files) or (p.status, new.status) == ("reported", "failed"))
-    return [*kept, new]
+
+    def stays(part: Part) -> bool:
+        return not part.within(new.files) or (
+            part.status == "reported" and (new.status == "failed" or new.passes_over(part))
+        )
+
+    return [*filter(stays, parts), new]
 
 
 def without(parts: Sequence[Part], rejected: Collection[str]) -> list[Part]:

@@ -26,7 +26,7 @@ from tksg.service.crashes import CrashGuard
 from tksg.service.delivery import Delivery, Destination
 from tksg.service.drafting import Drafting
 from tksg.service.guard import Guard
-from tksg.service.health import Health, log_crash
+from tksg.service.health import Health, log_crash, traceback_of
 from tksg.service.layout import AUDIT_LOG, FOLDERS
 from tksg.service.mllp import MllpDestination
 from tksg.service.outbox import Outbox
@@ -66,7 +66,7 @@ class Service:
         check_installed([*settings.kinds, *settings.watched_formats])
         self.reporter = stack.enter_context(Reporter(settings.model, settings.backend, style=settings.style))
         loaded = self.reporter.pipeline
-        guarded = CrashGuard(loaded.drafter, settings.folder, loaded.model.hash)
+        guarded = CrashGuard(loaded.drafter, settings.folder, loaded.model.hash, self._crash)
         self.pipeline = replace(loaded, drafter=guarded, ignored=settings.ignore_tags)
         log.info(guarded.backend_note)
         self.batcher = Batcher(self.pipeline)
@@ -97,18 +97,19 @@ class Service:
             return f"The service's folder cannot be read: {error.strerror}."
         return "The disk of the service's folder is full." if full else None
 
+    def _crash(self) -> None:
+        self.crashed = True
+        self.stop.set()
+
     def _thread(self, name: str, work: Callable[[], object], end: Callable[[], object]) -> None:
         """A part that dies stops the service, so that its supervisor starts it again."""
 
         def run() -> None:
             try:
                 work()
-            except StoppedError:
-                pass
             except BaseException as error:
                 log_crash(name, error)
-                self.crashed = True
-                self.stop.set()
+                self._crash()
 
         (thread := threading.Thread(target=run, name=f"tksg-{name}", daemon=True)).start()
         self.stack.callback(thread.join, GRACE_SECONDS)
@@ -128,6 +129,11 @@ class Service:
                 except (TksgError, OSError) as error:  # its text may name a study, so it is no reason
                     cause = getattr(error, "strerror", None) or getattr(error.__cause__, "strerror", None)
                     self.health.report(name, f"{name} is held up: {cause or 'the log says why'}.", str(error))
+                    wait = retry
+                except StoppedError:
+                    return
+                except Exception as error:  # the other parts go on
+                    self.health.report(name, f"{name} fails with {type(error).__name__}.", traceback_of(error))
                     wait = retry
                 self.stop.wait(wait)
 

@@ -11,6 +11,7 @@ from tksg.inputs.grouping import Study
 from tksg.reporter import Reporter
 from tksg.service.filters import is_chosen
 from tksg.service.settings import Settings
+from tksg.workers import WorkerLostError
 
 File = tuple[str, tuple[int, ...]]  # a path, and its stamp
 
@@ -62,7 +63,8 @@ class Watcher:
     def _passes(self, study: Study, files: tuple[File, ...]) -> bool:
         if (rules := self.settings.filter) and files not in self._chosen:
             workers = self.reporter.pipeline.workers
-            self._chosen[files] = workers.submit(is_chosen, study.sources, rules.only, rules.skip).result()
+            with suppress(WorkerLostError):  # its record will say so
+                self._chosen[files] = workers.submit(is_chosen, study.sources, rules.only, rules.skip).result()
         return self._chosen.get(files, True)
 
     def _check_folder(self) -> None:

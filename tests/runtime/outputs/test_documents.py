@@ -19,7 +19,7 @@ import stand_in
 from films import save, write_dicom, write_png
 from tksg.errors import TksgError
 from tksg.inputs.files import read_source
-from tksg.outputs.document import REPLACES
+from tksg.outputs.document import REPLACES, UNCITED
 from tksg.outputs.rendering import render
 from tksg.records import NOTICE, Finding
 from tksg.reporter import Reporter
@@ -327,6 +327,14 @@ def test_documents_are_written_once_and_a_new_draft_names_the_one_that_it_replac
     assert series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.sr.SOPInstanceUID
     assert second.sr.SOPInstanceUID != first.sr.SOPInstanceUID
     assert (REPLACES in first.texts["sr"], REPLACES in second.texts["sr"]) == (False, True)
+
+
+def test_a_draft_that_rests_on_a_film_that_is_gone_says_so(run, tmp_path):
+    first = write_dicom(tmp_path / "in/1", seed=1, **SERIES)
+    assert UNCITED not in run()[1].texts["sr"]
+    first.unlink()
+    write_dicom(tmp_path / "in/2", seed=2, **SERIES)
+    assert all(note in text for text in run()[1].texts.values() for note in (REPLACES, UNCITED))
 
 
 def test_a_file_that_now_holds_another_patient_gives_no_document(reporter, tmp_path):

@@ -8,10 +8,13 @@ import pytest
 from pydicom import uid
 
 from commands import tksg
+from films import film as picture
 from pacs_objects import film
 from servers import InterfaceEngine, Pacs, Service, current, dicom_settings, free_port, send, until, words
+from stand_in import StandInDrafter
+from tksg.drafting.drafts import StudyPictures
 from tksg.errors import TksgError
-from tksg.service.crashes import CRASHED
+from tksg.service.crashes import CRASHED, CrashGuard
 from tksg.service.mllp import judge
 
 
@@ -143,6 +146,17 @@ def test_a_study_that_crashes_the_drafter_is_set_aside_and_the_others_are_drafte
         assert [CRASHED in words(*current(pacs.of(f"1.2.{study}"))) for study in (1, 2, 3)] == [True, True, False]
         assert "crashed the drafter" in queue(service, "list")
         assert "Doe" not in service.log.read_text()
+
+
+def test_a_drafter_that_has_stopped_working_stops_the_service_and_fails_no_study(tmp_path):
+    (tmp_path / "attempts").mkdir()
+    drafter, calls, studies = StandInDrafter(), [], [StudyPictures([picture().astype("f4")])]
+    guard = CrashGuard(drafter, tmp_path, "model", lambda: calls.append("stop"))
+    assert guard.draft(studies)[0].status == "reported"
+    drafter.draft = None
+    with pytest.raises(TksgError, match="stopped working"):
+        guard.draft(studies * 2)
+    assert (calls, list((tmp_path / "attempts").iterdir())) == (["stop"], [])
 
 
 def test_only_what_is_older_than_the_retention_setting_is_deleted(tmp_path):

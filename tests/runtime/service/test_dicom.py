@@ -56,7 +56,9 @@ def test_a_study_from_the_pacs_gets_its_sr_in_the_same_study(tmp_path):
         (drafted,) = service.events("drafted")
         assert drafted["model"] == {"name": "stand-in", "hash": "0123456789abcdef"}
         assert f"Draft {drafted['draft']}." in words(report)
-        assert not any(b"ller" in path.read_bytes() for path in (service.log, service.folder / "audit.jsonl"))
+        assert not any(
+            re.search(b"[^a]ller", path.read_bytes()) for path in (service.log, service.folder / "audit.jsonl")
+        )
         assert service.stop() == 0
 
 

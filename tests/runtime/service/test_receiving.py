@@ -120,7 +120,10 @@ def test_a_late_film_or_a_reused_uid_takes_nothing_from_the_draft(study, late, t
     assert referenced(report) == {image.SOPInstanceUID for image in films}
     assert all(sentence in words(report) for sentence in (IN_PARTS, REPLACES))
     assert site.after(films[1]) == report
-    assert IN_PARTS not in words(site.after(*films))
+    whole = site.after(*films)  # of two frontal films, a reading rests on one
+    assert site.record(study).triage == "abnormal"
+    assert late != "lateral" or IN_PARTS not in words(whole)
+    assert site.after(*films) == whole
 
 
 def test_a_rejection_note_takes_the_wrong_film_out_of_the_draft(site):
@@ -187,6 +190,9 @@ def test_in_silent_mode_it_keeps_what_the_audit_needs_and_calls_nobody(pixels, t
             assert (record.accession, record.sex, record.age, record.images[0].projection) == ("A1", "F", 54, "AP")
             assert is_service_folder(service.folder)
             assert Image.open(picture).format == "JPEG"
+            (tmp_path / "ris.csv").write_text("Accession #,MRN,Report Text\nA1,p1,Large pneumothorax.\n")
+            tksg("audit", service.folder, "--reports", tmp_path / "ris.csv", "--out", tmp_path / "audit")
+            assert "data:image/jpeg" in (tmp_path / "audit/audit.html").read_text()
             assert (service.images(), pacs.tries, service.get("health").json()["silent"]) == ([], {}, True)
         with Service(tmp_path, settings) as service:  # with another model, and no longer silent
             assert service.idle()
