@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
+from numpy.typing import ArrayLike
 from sklearn.metrics import roc_auc_score
 
 from tksg.arrays import Floats
@@ -45,7 +46,7 @@ CHANGES: dict[str, tuple[Callable[[Floats], Floats], str | None]] = {
 class Row(NamedTuple):
     name: str
     value: float
-    count: int  # of the films that it was measured on
+    films: int  # that it was measured on
 
 
 def share(name: str, outcomes: Iterable[bool]) -> Row:
@@ -53,7 +54,7 @@ def share(name: str, outcomes: Iterable[bool]) -> Row:
     return Row(name, counts[True] / max(counts.total(), 1), counts.total())
 
 
-def cut_off(film: Floats, lungs: Floats, edge: int) -> Floats:
+def cut_off(film: Floats, lungs: np.ndarray, edge: int) -> Floats:
     """The film cropped at its left, top, right or bottom, so that a quarter of the lungs' area is lost."""
     area = np.cumsum(lungs.sum(edge % 2))
     at = round(np.searchsorted(area, area[-1] * (0.25 if edge < 2 else 0.75)) * len(film) / len(lungs))
@@ -154,7 +155,7 @@ class Bench:
                 hearts.append(_dice(found[2], drawn[2]))
             whole.append(_whole(self.judge(picture)))
             for edge, part in enumerate(EDGES):
-                verdict = self.judge(cut_off(picture, drawn[:2].any(0), edge))
+                verdict = self.judge(cut_off(picture, drawn[0] | drawn[1], edge))
                 noticed.append(not _whole(verdict))
                 named.append(verdict.anatomy is not None and part in verdict.anatomy.not_shown)
         yield Row(f"{folder.name}: Dice of the lungs", float(np.mean(lungs)), len(lungs))
@@ -185,8 +186,8 @@ def _whole(verdict: Verdict) -> bool:
     return verdict.anatomy is not None and not verdict.anatomy.not_shown
 
 
-def _dice(first: Floats, second: Floats) -> float:
-    return float(2 * (first * second).sum() / (first.sum() + second.sum()))
+def _dice(first: ArrayLike, second: ArrayLike) -> float:
+    return float(2 * np.logical_and(first, second).sum() / (np.count_nonzero(first) + np.count_nonzero(second)))
 
 
 def _upright(verdicts: Sequence[Verdict]) -> Iterator[Row]:

@@ -38,9 +38,9 @@ class Framing:
         """How far the points reach beyond each edge, as a share of their width or height."""
         upright = (points - 0.5) @ self._turn() + 0.5
         low, high = upright.min(0), upright.max(0)
-        return np.concatenate([self.part[:2] - low, high - self.part[2:]]) / np.tile(high - low + 1e-6, 2)
+        return np.asarray(np.append(self.part[:2] - low, high - self.part[2:]) / np.tile(high - low + 1e-6, 2))
 
-    def margin(self) -> Floats:
+    def margin(self) -> np.ndarray:
         left, top, right, bottom = self.window
         return np.asarray((left > ACROSS) | (top > DOWN) | (right < ACROSS) | (bottom < DOWN))
 
@@ -81,7 +81,7 @@ def reshaped(sources: Floats, heart: Floats | None, rng: Generator) -> Floats:
 
 
 def sampled(image: Floats, sources: Floats, border: int = cv2.BORDER_CONSTANT) -> Floats:
-    return cast(Floats, cv2.remap(image, sources * len(image) - 0.5, None, cv2.INTER_LINEAR, borderMode=border))  # type: ignore[call-overload]
+    return cast(Floats, cv2.remap(image, sources * len(image) - 0.5, None, cv2.INTER_LINEAR, borderMode=border))
 
 
 def _clouds(rng: Generator, cells: int) -> Floats:

@@ -87,7 +87,7 @@ def accepting(check: ChestCheck) -> Arrays:
 
 def stored(graph: bytes, heads: Heads) -> Arrays:
     arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in asdict(heads).items()}
-    packed = {"format": np.array([FORMAT], np.int32), "graph": np.frombuffer(graph, np.uint8)}
+    packed: Arrays = {"format": np.array([FORMAT], np.int32), "graph": np.frombuffer(graph, np.uint8)}
     return arrays | {"axes": arrays["axes"].astype(np.float16)} | packed
 
 

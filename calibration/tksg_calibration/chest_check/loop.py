@@ -25,7 +25,7 @@ from tksg_calibration.chest_check.model import ChestNet
 from tksg_calibration.chest_check.samples import HELD_SIDE, Film, Sample, sample
 
 BATCH, RATE, SAVE_EVERY = 32, 2e-3, 100
-STAGES = (0, 0.06, 0.2, 1)  # shares of the run: films with all masks, then those with any, then all pictures
+STAGES = (0, 0.075, 0.25, 1)  # shares of the run: films with all masks, then those with any, then all pictures
 OWN_TRUST = 0.4  # in the masks that the network drew
 
 
@@ -38,7 +38,7 @@ def train(
     groups: Sequence[Group], checkpoint: Path, steps: int, log: Callable[[str], None], pretrained: bool = True
 ) -> ChestNet:
     torch.manual_seed(0)
-    model = ChestNet(pretrained and not checkpoint.exists()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = ChestNet(pretrained and not checkpoint.exists()).to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(
         [p for p in model.parameters() if p.requires_grad], RATE, weight_decay=0.05, fused=True
     )
@@ -80,7 +80,7 @@ def train(
             partial.replace(checkpoint)
             named = zip(("kind", "mirrored", "AP", "cut", "masks"), np.mean(losses[-SAVE_EVERY:], 0), strict=True)
             log(f"Step {step + 1} of {steps}. Losses: " + ", ".join(f"{name} {loss:.3f}" for name, loss in named))
-    return model.eval()  # type: ignore[no-any-return]
+    return model.eval()
 
 
 def _run(model: ChestNet, pictures: Sequence[Floats]) -> list[Tensor]:

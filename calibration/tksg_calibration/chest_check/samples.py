@@ -88,7 +88,8 @@ def sample(film: Film, rng: Generator, faults: float) -> Sample:
         picture = cluttered(processed(picture, rng), rng)
     picture[margin] = (0, 0, 0, 1, rng.random())[rng.integers(5)]
 
-    masks, cut = np.zeros((SIDE // 2, SIDE // 2, 3), np.float32), np.full(4, np.nan, np.float32)
+    masks: Floats = np.zeros((SIDE // 2, SIDE // 2, 3), np.float32)
+    cut: Floats = np.full(4, np.nan, np.float32)
     if film.masks is not None and box is not None and lungs is not None:
         whole = sampled(film.masks.astype(np.float32), sources)
         whole[margin] = 0

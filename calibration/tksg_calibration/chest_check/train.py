@@ -27,8 +27,8 @@ from tksg_calibration.chest_check.model import ChestNet
 from tksg_calibration.chest_check.samples import sample, synthetic
 from tksg_calibration.chest_check.sources import Source
 
-STEPS = 6500
-CLOUD_SAMPLES = 9000
+STEPS = 5200
+CLOUD_SAMPLES = 6000
 MIRROR_ODDS = -1.0  # log odds from which a film is flagged: a needless flag costs less than a wrong side
 SITE_SHARE = 0.1  # of the samples, for each folder that a site adds
 

@@ -5,7 +5,7 @@ Every place is a fraction of the picture. Pairs are in the picture's order, so t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsFloat
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from tksg.records import Box, Measurements, Zone
 ZONES: tuple[Zone, ...] = ("upper", "middle", "lower")
 EDGES = ("right lung edge", "apices", "left lung edge", "bases")  # beyond the picture's left, top, right and bottom
 LEAST_AREA = 0.008  # of the picture: a smaller mask was not found
-LEAST_CONTRAST = 0.1  # across a border of the heart, as a share of that between the heart and the darker lung
+LEAST_CONTRAST = 0.15  # across a border of the heart, as a share of that between the heart and the darker lung
 LEAST_HEIGHT = 0.55  # of one lung against the other. Below it, the chest wall is hidden where it is widest
 RATIOS = (0.25, 0.85)  # beyond these, the masks are wrong
 
@@ -120,16 +120,16 @@ def _border_contrast(picture: Floats, masks: Floats, heart: _Outline) -> float:
     right_lung, left_lung, tissue = (float(picture[mask > 0].mean()) for mask in masks)
     steps = []
     for edges, outward in (heart.starts, -1), (heart.ends, 1):
-        rows = np.flatnonzero(outward * edges >= np.nanmax(outward * edges) - 1.5)  # where the heart is widest
+        rows = np.flatnonzero(outward * edges >= np.nanmax(outward * edges) - 3)  # near its widest
         inner, outer = (
             picture[
                 rows[:, None], (edges[rows, None] + way * np.array([1, 2, 3])).astype(int).clip(0, len(picture) - 1)
             ]
             for way in (-outward, outward)
         )
-        steps.append(float((inner - outer).mean()))
+        steps.append(float(np.sort((inner - outer).mean(1))[-3:].mean()))  # fat often blurs the rows at the apex
     return min(steps) / max(tissue - min(right_lung, left_lung), 1e-6)
 
 
-def _fractions(pixels: Sequence[float], side: int) -> Box:
+def _fractions(pixels: Sequence[SupportsFloat], side: int) -> Box:
     return [round(float(value) / side, 4) for value in pixels]
