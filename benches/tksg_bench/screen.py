@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from tksg.arrays import Floats
 from tksg.bundle.manifest import Bundle
+from tksg.bundle.preprocessing import Preprocessing
 from tksg.drafting.anatomy import EDGES
 from tksg.drafting.chest_check.check import ChestCheck
 from tksg.drafting.chest_check.network import Kind, resized
@@ -24,7 +25,8 @@ from tksg.tables import read_table
 from tksg_calibration.chest_check import sources
 from tksg_calibration.chest_check.sources import Source
 
-SIDE = 256
+SETTINGS = Preprocessing(trim=True)  # as a study is read. The changed and cut films keep their margins
+SIDE = SETTINGS.picture_side
 CHEST_SAMPLES = ("RG1", "siim_chest")
 
 # Written apart from the variations that the check is fitted on. Each has the problem that it should raise, if any.
@@ -75,7 +77,7 @@ class Bench:
         verdicts = []
         for path in paths:
             with suppress(TksgError):
-                verdicts.append(self.judge(read_picture(path, SIDE)))
+                verdicts.append(self.judge(read_picture(path, SETTINGS)))
         return verdicts
 
     def rows(self, chests: Sequence[Path] = (), others: Sequence[Path] = ()) -> Iterator[Row]:
@@ -102,7 +104,7 @@ class Bench:
 
     def iu_xray(self, folder: Path) -> Iterator[Row]:
         tests = [source for source in sources.iu_xray(folder) if source.split == "test"]
-        seen = {source: self.judge(read_picture(source.path, SIDE)) for source in tests}
+        seen = {source: self.judge(read_picture(source.path, SETTINGS)) for source in tests}
         yield share("IU test images with the right view", (v.view == s.kind.name.lower() for s, v in seen.items()))
         frontals = {source: verdict for source, verdict in seen.items() if source.kind is Kind.FRONTAL}
         yield from self.frontals("IU test frontals", {source.path: verdict for source, verdict in frontals.items()})
@@ -111,7 +113,7 @@ class Bench:
         codes = (problems[source.path.parent.name] for source in frontals)
         yield from _ratio(frontals.values(), ["Cardiomegaly" in own or "Cardiac Shadow" in own for own in codes])
 
-        films = [read_picture(source.path, SIDE) for source in list(frontals)[: self.changed]]
+        films = [read_picture(source.path, SETTINGS) for source in list(frontals)[: self.changed]]
         for name, (change, problem) in CHANGES.items():
             right = (
                 v.problem == problem if problem else v.view == "frontal" for v in map(self.judge, map(change, films))
@@ -119,7 +121,7 @@ class Bench:
             yield share(f"  {name}: {'refused with that reason' if problem else 'accepted'}", right)
 
     def nih(self, folder: Path) -> Iterator[Row]:
-        seen = {source: self.judge(read_picture(source.path, SIDE)) for source in sources.nih(folder, "test")}
+        seen = {source: self.judge(read_picture(source.path, SETTINGS)) for source in sources.nih(folder, "test")}
         yield from self.frontals(folder.name, {source.path: verdict for source, verdict in seen.items()})
         yield share(
             "  AP and PA told apart", (v.projection == source.projection for source, v in seen.items() if v.view)
@@ -140,7 +142,7 @@ class Bench:
         accepted = [path for path, verdict in seen.items() if verdict.view == "frontal"]
         yield Row(f"{name} accepted as frontal", len(accepted) / max(len(seen), 1), len(seen))
         yield share("  not flagged as mirrored", (not seen[path].mirrored for path in accepted))
-        mirrors = (self.judge(np.fliplr(read_picture(path, SIDE))) for path in accepted)
+        mirrors = (self.judge(np.fliplr(read_picture(path, SETTINGS))) for path in accepted)
         yield share("  mirrored: flagged", (verdict.mirrored for verdict in mirrors if verdict.view))
 
     def masks(self, folder: Path) -> Iterator[Row]:

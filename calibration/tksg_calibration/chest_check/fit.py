@@ -1,10 +1,12 @@
 """Fits the chest check's heads to a site's own pictures, with no labels and no PyTorch. The network stays as it is."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -24,6 +26,7 @@ MOST_FILMS, LEAST_FRONTALS = 2000, 20
 USES, MOST_SAMPLES = 16, 6000  # varied copies of one film, and of all the films of one sort
 RECALLED = 600  # features drawn from each known cloud, on which the heads must keep their answers
 COMPONENTS, REACH_PERCENTILE, REACH_SLACK = 32, 99, 1.15
+SURE, RARE = 0.9, 0.1  # the probability of a fault, and the share of a site's films that have it
 STEPS, RATE = 400, 0.02
 
 
@@ -47,18 +50,16 @@ def fit_check(
         )
     made_up = synthetic(own + added, min(4 * frontals, 1000), rng)
     varied = [film for films in (own, added, strangers) for film in _some(films * USES, MOST_SAMPLES, rng)] + made_up
-    plain = (own + added + strangers) * 2
-    rows, kinds, mirrored = [], [film.kind for film in plain], [0.0] * len(plain)
-    for film in plain[: len(plain) // 2]:
-        rows.append(check.network(film.picture).features)
-        advance(len(rows), len(plain) // 2 + len(varied))
-    rows *= 2
-    for done, film in enumerate(varied, len(plain) // 2 + 1):
-        one = sample(film, rng, faults=0.3)
-        rows.append(check.network(one.picture).features)
-        kinds.append(Kind(one.kind))
-        mirrored.append(one.mirrored)
-        advance(done, len(plain) // 2 + len(varied))
+    plain = own + added + strangers
+    pictures = chain(
+        ((film.picture, film.kind, 0.0) for film in plain), (sample(film, rng, faults=0.3)[:3] for film in varied)
+    )
+    rows, kinds, mirrored = [], [], []
+    for picture, kind, mirror in pictures:
+        rows.append(check.network(picture).features)
+        kinds.append(kind)
+        mirrored.append(mirror)
+        advance(len(rows), len(plain) + len(varied))
     features, labels = np.stack(rows), np.array(kinds)
 
     recalled, recalled_kinds = _recall(heads, rng)
@@ -125,16 +126,14 @@ def _read(paths: Sequence[Path], kind: Kind, rng: Generator) -> list[Film]:
 
 
 def _with_views(check: ChestCheck, films: Sequence[Film]) -> list[Film]:
-    """An archive holds a few turned films and children, which must stay refused. What most films are is no fault."""
-    features = [check.network(film.picture).features for film in films]
-    kinds = [check.heads.kind(row) for row in features]
-    faults = {
-        kind for kind in set(kinds) - {Kind.FRONTAL, Kind.LATERAL, Kind.OTHER} if 3 * kinds.count(kind) < len(kinds)
-    }
+    """An archive holds a few turned films, children and limbs, which must stay refused. What is common is no fault."""
+    chances = [_softmax(linear(check.network(film.picture).features[None], check.heads.kinds))[0] for film in films]
+    faults = [int(own.argmax()) if own[Kind.UPSIDE_DOWN :].max() > SURE else None for own in chances]
+    counts = Counter(faults)
     return [
-        replace(film, kind=Kind(int(linear(row, check.heads.kinds)[:2].argmax())))
-        for film, row, kind in zip(films, features, kinds, strict=True)
-        if kind not in faults
+        replace(film, kind=Kind(int(own[: Kind.UPSIDE_DOWN].argmax())))
+        for film, own, fault in zip(films, chances, faults, strict=True)
+        if fault is None or counts[fault] > RARE * len(films)
     ]
 
 
@@ -165,8 +164,3 @@ def _refit(weights: Floats, features: Floats, answers: Floats) -> Floats:
         change -= RATE * (1 - step / STEPS) * momentum / (np.sqrt(energy) + 1e-8)
     slopes = change[:-1] / scale[:, None]
     return np.asarray(weights + np.vstack([slopes, change[-1] - mean @ slopes]))
-
-
-def fit_screen(encode: object, studies: Sequence[Example], side: int, *more: Any) -> Arrays:
-    """Until its callers use `fit_check`."""
-    return fit_check(ChestCheck.shipped(), studies, *more)

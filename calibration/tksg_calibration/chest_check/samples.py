@@ -33,7 +33,7 @@ class Film:
     trust: tuple[float, float, float] = (0, 0, 0)  # in each mask
 
     @classmethod
-    def of(cls, picture: Floats, kind: Kind = Kind.FRONTAL, projection: Projection | None = None) -> "Film":
+    def of(cls, picture: Floats, kind: Kind, projection: Projection | None = None) -> "Film":
         return cls(np.round(255 * shapes.spread(resized(picture, HELD_SIDE))).astype(np.uint8), kind, projection)
 
     @classmethod
@@ -120,8 +120,3 @@ def sample(film: Film, rng: Generator, faults: float) -> Sample:
         return Sample(picture, kind, np.nan, np.nan, cut * np.nan, masks, np.zeros(3, np.float32))
     ap = np.nan if film.projection is None else float(film.projection == "AP")
     return Sample(picture, kind, float(mirrored), ap, cut, masks, np.array(film.trust, np.float32))
-
-
-def lesson(film: Film, others: Sequence[Film], rng: Generator) -> tuple[Floats]:
-    """Until pruning no longer calls it."""
-    return (resized(sample(film, rng, 0.2).picture, shapes.SIDE),)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tksg.arrays import Arrays, Floats
+from tksg.arrays import Floats
 from tksg.drafting.anatomy import Anatomy
 from tksg.drafting.chest_check.network import Kind, resized
 from tksg.records import Projection, View
@@ -61,15 +61,3 @@ def refusal(verdicts: Sequence[Verdict]) -> str:
     if verdicts and not problems:
         return "The study has no frontal film, and a lateral film alone cannot be read."
     return " ".join(["The study has no frontal chest film that can be read.", *problems])
-
-
-class Screen:
-    """Until its callers use `ChestCheck`."""
-
-    def __init__(self, arrays: Arrays) -> None:
-        from tksg.drafting.chest_check.check import ChestCheck
-
-        self._check = ChestCheck(arrays) if "graph" in arrays else ChestCheck(ChestCheck.shipped().arrays, arrays)
-
-    def judge(self, picture: Floats, features: Floats) -> Verdict:
-        return self._check.judge(picture, features)
