@@ -33,13 +33,13 @@ Study = tuple[Floats, Floats]
 
 
 class EagerBackend(Backend):
-    """The reference: float32, on the card if there is one, with all of PyTorch's threads."""
+    """The reference: float32, on the GPU if there is one, with all of PyTorch's threads."""
 
     def __init__(self, bundle: Bundle) -> None:
-        on_card, self.precision = torch.cuda.is_available(), "float32"
-        self.image_rows, self.study_rows = (64, 64) if on_card else (4, 8)
-        self.space = EagerWorkspace(load_model(bundle).to("cuda" if on_card else "cpu"), bundle.manifest.search)
-        self.device = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if on_card else 'the CPU'}"
+        on_gpu, self.precision = torch.cuda.is_available(), "float32"
+        self.image_rows, self.study_rows = (64, 64) if on_gpu else (4, 8)
+        self.space = EagerWorkspace(load_model(bundle).to("cuda" if on_gpu else "cpu"), bundle.manifest.search)
+        self.device = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}"
 
     def workspace(self, rows: int) -> Workspace:
         self.space.buffers = {}

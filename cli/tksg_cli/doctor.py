@@ -17,7 +17,7 @@ def doctor(
     model: ModelOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show the driver, cards and libraries, and test and time each back end. It reads no patient's file."""
+    """Show the driver, GPUs and libraries, and test and time each back end. It reads no patient's file."""
     from tksg.backends.registry import backend_names
     from tksg.bundle.manifest import Bundle
     from tksg.inference.machine import anonymous, describe_machine

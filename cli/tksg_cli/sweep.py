@@ -20,7 +20,7 @@ from tksg_cli.train import (
 
 def sweep(
     dataset: DatasetArgument,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The sweep's folder. One that was stopped carries on.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The sweep's folder. One that was stopped resumes.")],
     variants: Annotated[list[str] | None, typer.Option("--variant", show_default="all four")] = None,
     retrievers: Annotated[list[str] | None, typer.Option("--retriever", help="As for train.")] = None,
     retrieved: Annotated[list[int] | None, typer.Option(min=1, help="N_R.", show_default="30")] = None,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tksg.backends import NEXT, Graph, OutOfMemoryError
 from tksg.backends.gpu.buckets import CPU_SIZES, NO_ROOM, Bucket, BucketBackend, Launch, uncaptured
 from tksg.backends.gpu.device import CACHE
-from tksg.backends.gpu.discovery import find_cards
+from tksg.backends.gpu.discovery import find_gpus
 from tksg.backends.gpu.precision import half_buffer, sensitive
 from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError, needs_extra
@@ -132,26 +132,26 @@ class TorchBucket(Bucket):
 
 
 class TorchBackend(BucketBackend):
-    """On the card if the machine has one, in float16 and compiled. Otherwise on the CPU, in float32, and it says so."""
+    """On the GPU if the machine has one, in float16 and compiled. Otherwise on the CPU, in float32, and it says so."""
 
     def __init__(self, bundle: Bundle, half: bool | None = None, compiled: bool | None = None) -> None:
         super().__init__(bundle)
-        cards, on_card = find_cards(), torch.cuda.is_available()
-        if cards.problem:
-            raise TksgError(f"This machine has an NVIDIA card, but {cards.problem}.")
-        if cards.usable and not on_card:
+        gpus, on_gpu = find_gpus(), torch.cuda.is_available()
+        if gpus.problem:
+            raise TksgError(f"This machine has an NVIDIA GPU, but {gpus.problem}.")
+        if gpus.usable and not on_gpu:
             raise TksgError(
-                f"PyTorch {torch.__version__} cannot use the {cards.usable[0].name}. Install a build of PyTorch for "
-                f"CUDA {cards.usable[0].cuda[0]}, or use --backend cpu."
+                f"PyTorch {torch.__version__} cannot use the {gpus.usable[0].name}. Install a build of PyTorch for "
+                f"CUDA {gpus.usable[0].cuda[0]}, or use --backend cpu."
             )
-        self.where = torch.device("cuda" if on_card else "cpu")
-        self.half = on_card if half is None else half
+        self.where = torch.device("cuda" if on_gpu else "cpu")
+        self.half = on_gpu if half is None else half
         model = load_model(bundle).requires_grad_(False)
         if self.half:
             mix_precision(model)
         with translated():
             model.to(self.where)
-            if on_card:
+            if on_gpu:
                 self.stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
             else:
                 self.sizes, self.batches = CPU_SIZES, 1
@@ -166,9 +166,9 @@ class TorchBackend(BucketBackend):
             return {}
 
         self.stages: dict[Graph, Stage] = {"encode": Encode(model), "guide": Guide(model), "step": advance}
-        compiled = on_card if compiled is None else compiled
+        compiled = on_gpu if compiled is None else compiled
         self.compiled = {graph: torch.compile(stage) for graph, stage in self.stages.items()} if compiled else {}
-        where = torch.cuda.get_device_name() if on_card else "the CPU, for want of an NVIDIA card"
+        where = torch.cuda.get_device_name() if on_gpu else "the CPU, for want of an NVIDIA GPU"
         self.precision = "float16" if self.half else "float32"
         self.device = f"PyTorch {torch.__version__} on {where}, {self.precision}"
 

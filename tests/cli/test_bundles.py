@@ -92,7 +92,7 @@ def test_doctor_tests_each_back_end(tiny_bundle):
     assert "onnx" in found["machine"]
 
 
-def test_compile_builds_three_engines_with_no_card_and_keeps_them(tiny_bundle, tmp_path):
+def test_compile_builds_three_engines_with_no_gpu_and_keeps_them(tiny_bundle, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     command = "compile", "--model", tiny_bundle.folder, "--target", "sm89", "--out", tmp_path
     tksg(*command)

@@ -28,7 +28,7 @@ class Run(BaseModel):
     dataset: Path
     labels: Path | None
     more: list[Path]  # data sets that only teach the topic detector
-    start: str | None  # the hash of the bundle that it carries on from
+    start: str | None  # the hash of the bundle that it began from
     salt: str  # of the hashed ids
     fingerprint: str  # of the train and val studies
     labels_fingerprint: str

@@ -65,7 +65,7 @@ def probe(folder: Path) -> Probed:
         found = Probed(None, backend.device, backend.precision, size)
         if len(studies) == 1:
             return found
-        engine.stages(call(0))  # a card compiles each size of batch when it is first used
+        engine.stages(call(0))  # a GPU compiles each size of batch when it is first used
         calls = [call(start) for start in range(0, len(studies) - size + 1, size)]
         stages = {name: seconds / (size * len(calls)) for name, seconds in engine.stages(sum(calls)).items()}
         begun = time.perf_counter()

@@ -61,6 +61,6 @@ def plot(results: Results, path: Path) -> None:
     rate.margins(x=0.15)
     figure.legend(loc="outside lower center", ncols=10, frameon=False)
     machine = results.machine
-    facts = [machine["processor"], machine.get("card 0") or machine["card"], f"tksg {machine['tksg']}", results.films]
+    facts = [machine["processor"], machine.get("GPU 0") or machine["GPU"], f"tksg {machine['tksg']}", results.films]
     figure.suptitle("; ".join(facts), parse_math=False)
     figure.savefig(path, dpi=120)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tksg.backends import Backend
-from tksg.backends.gpu.discovery import card_on_bus, find_cards
+from tksg.backends.gpu.discovery import find_gpus, gpu_on_bus
 from tksg.backends.registry import backend_names, load_backend, require_backend
 from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError
@@ -23,18 +23,14 @@ class Choice:
 def choose_backend(bundle: Bundle, wanted: str) -> Choice:
     """A back end that has passed the bundle's self-test. One that is asked for by name never gives way to another."""
     if wanted == "auto":
-        cards = find_cards()
-        if cards.usable:
-            return _fastest(bundle, cards.usable[0].name)
-        why = (
-            f"This machine's NVIDIA card is not used: {cards.problem}."
-            if cards.problem
-            else "No NVIDIA card was found."
-        )
+        gpus = find_gpus()
+        if gpus.usable:
+            return _fastest(bundle, gpus.usable[0].name)
+        why = f"This machine's NVIDIA GPU is not used: {gpus.problem}." if gpus.problem else "No NVIDIA GPU was found."
         return _take(bundle, "cpu", why)
     require_backend(wanted, "auto")
-    unused = wanted == "cpu" and card_on_bus()
-    return _take(bundle, wanted, "This machine's NVIDIA card is not used. --backend auto would try it." * unused)
+    unused = wanted == "cpu" and gpu_on_bus()
+    return _take(bundle, wanted, "This machine's NVIDIA GPU is not used. --backend auto would try it." * unused)
 
 
 def _take(bundle: Bundle, name: str, why: str, others: Sequence[str] = ()) -> Choice:
@@ -46,7 +42,7 @@ def _take(bundle: Bundle, name: str, why: str, others: Sequence[str] = ()) -> Ch
     return Choice(name, backend, "\n  ".join([first, *sorted(backend.remarks), *others]))
 
 
-def _fastest(bundle: Bundle, card: str) -> Choice:
+def _fastest(bundle: Bundle, gpu: str) -> Choice:
     from tksg.inference.trial import Trial, recalled, trial
 
     def tried(name: str) -> Trial:
@@ -63,9 +59,9 @@ def _fastest(bundle: Bundle, card: str) -> Choice:
         why = f"It is the fastest that passes the self-test. A study takes: {times}."
         for found in passed:
             if found.name == "cpu":
-                return _take(bundle, "cpu", f"The {card} is not used. {why}", problems)
+                return _take(bundle, "cpu", f"The {gpu} is not used. {why}", problems)
             try:
                 return _take(bundle, found.name, why, problems)
-            except TksgError as error:  # the card may have filled up since the trial
+            except TksgError as error:  # the GPU may have filled up since the trial
                 problems.append(str(error))
-    return _take(bundle, "cpu", f"The {card} is not used. `tksg doctor` tries these again:", problems)
+    return _take(bundle, "cpu", f"The {gpu} is not used. `tksg doctor` tries these again:", problems)

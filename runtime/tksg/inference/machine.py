@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tksg.backends.gpu.discovery import find_cards
+from tksg.backends.gpu.discovery import find_gpus
 from tksg.bundle.manifest import Bundle
 from tksg.inference.trial import Trial, library_versions
 
@@ -16,13 +16,13 @@ from tksg.inference.trial import Trial, library_versions
 def describe_machine(bundle: Bundle) -> dict[str, str]:
     facts = {"system": platform.platform(), "python": platform.python_version()}
     facts["processor"] = f"{_processor()}, {os.cpu_count()} threads"
-    cards = find_cards()
-    if not cards.usable:
-        facts["card"] = f"NVIDIA, but {cards.problem}" if cards.problem else "no NVIDIA card"
+    gpus = find_gpus()
+    if not gpus.usable:
+        facts["GPU"] = f"NVIDIA, but {gpus.problem}" if gpus.problem else "no NVIDIA GPU"
     else:
-        facts["driver"] = f"{_driver()}, for CUDA {'.'.join(map(str, cards.usable[0].cuda))}"
-    for number, card in enumerate(cards.usable):
-        facts[f"card {number}"] = f"{card.name}, sm{card.capability}, {card.memory} MiB"
+        facts["driver"] = f"{_driver()}, for CUDA {'.'.join(map(str, gpus.usable[0].cuda))}"
+    for number, gpu in enumerate(gpus.usable):
+        facts[f"GPU {number}"] = f"{gpu.name}, sm{gpu.capability}, {gpu.memory} MiB"
     return facts | library_versions() | {"bundle": f"{bundle.name} {bundle.hash}, {bundle.manifest.precision}"}
 
 

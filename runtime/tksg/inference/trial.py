@@ -1,4 +1,4 @@
-"""Tries one back end in a process of its own, where a crash harms nothing and the card's memory comes back whole."""
+"""Tries one back end in a process of its own, where a crash harms nothing and the GPU's memory comes back whole."""
 
 import statistics
 import subprocess
@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from tksg.backends import OutOfMemoryError
 from tksg.backends.cache import forget, recall, remember
 from tksg.backends.gpu.buckets import BucketBackend
-from tksg.backends.gpu.discovery import find_cards
+from tksg.backends.gpu.discovery import find_gpus
 from tksg.backends.registry import load_backend
 from tksg.backends.self_test import phantom
 from tksg.bundle.manifest import Bundle
@@ -34,12 +34,12 @@ TIME_LIMIT = 1800  # seconds, compilation included
 @dataclass(frozen=True)
 class Trial:
     name: str
-    problem: str | None = None  # why it cannot be used, and the cure
+    problem: str | None = None  # why it cannot be used, and what to do
     device: str = ""
     errors: dict[str, float] = field(default_factory=dict)  # of the self-test, by graph
     milliseconds: float = 0  # for a two-view study, from pictures to words: the median
     remarks: list[str] = field(default_factory=list)
-    lasting: bool = True  # false where the card was only busy, so that the next start tries again
+    lasting: bool = True  # false where the GPU was only busy, so that the next start tries again
 
 
 _JSON = TypeAdapter(Trial)
@@ -74,13 +74,13 @@ def trial(bundle: Bundle, name: str) -> Trial:
 
 
 def recalled(bundle: Bundle, name: str) -> Trial | None:
-    """The last trial with this bundle, these cards, this driver and these libraries."""
+    """The last trial with this bundle, these GPUs, this driver and these libraries."""
     kept = recall("trial", _key(bundle, name))
     return _JSON.validate_json(kept) if kept else None
 
 
 def _key(bundle: Bundle, name: str) -> object:
-    return FORMAT, name, bundle.hash, find_cards(), library_versions()
+    return FORMAT, name, bundle.hash, find_gpus(), library_versions()
 
 
 def measure(bundle: Bundle, name: str) -> Trial:

@@ -92,7 +92,7 @@ def own_files(out: Path | None, inputs: Sequence[Path] = ()) -> Callable[[str], 
     below_out = os.path.join(out, "") if out else None  # noqa: PTH118
 
     def verdict(name: str) -> str | None:
-        parts = name.rsplit(os.sep, 3)  # noqa: PTH206 (a Path for each of an archive's files is slow)
+        parts = name.rsplit(os.sep, 3)
         for depth in range(1, len(parts)):
             if _is_output(parts[-depth:]):
                 folder = Path(name).parents[depth - 1]

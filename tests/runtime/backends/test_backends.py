@@ -1,4 +1,4 @@
-"""What every back end must do. `stand-in` runs the GPU's graphs, buffers and loop on the CPU; it is no card."""
+"""What every back end must do. `stand-in` runs the GPU's graphs, buffers and loop on the CPU; it is no GPU."""
 
 import json
 from dataclasses import replace
@@ -12,7 +12,7 @@ from tksg.arrays import sigmoid
 from tksg.backends import OutOfMemoryError
 from tksg.backends.cache import compiled
 from tksg.backends.cpu import CpuBackend
-from tksg.backends.gpu.discovery import Card, Cards
+from tksg.backends.gpu.discovery import Gpu, Gpus
 from tksg.backends.gpu.stand_in import StandInBackend
 from tksg.backends.self_test import self_test
 from tksg.bundle.tokenizer import SENTENCE
@@ -142,10 +142,10 @@ def test_torch_compile_traces_each_stage_whole(tiny_bundle, expected):
     assert not backend.remarks
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a card")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 @pytest.mark.parametrize("name", ["cuda", "tensorrt"])
 def test_a_back_end_asked_for_by_name_never_falls_back(name, tiny_bundle):
-    with pytest.raises(TksgError, match=f"{name} cannot run.*NVIDIA card.*--backend cpu"):
+    with pytest.raises(TksgError, match=f"{name} cannot run.*NVIDIA GPU.*--backend cpu"):
         choose_backend(tiny_bundle, name)
 
 
@@ -157,19 +157,19 @@ def test_auto_takes_the_fastest_that_passes_and_says_why(tiny_bundle, monkeypatc
         "torch": Trial("torch", milliseconds=5),
         "cpu": Trial("cpu", milliseconds=90),
     }
-    monkeypatch.setattr("tksg.inference.choice.find_cards", lambda: Cards((Card("Card", 89, 8192, (13, 0)),)))
+    monkeypatch.setattr("tksg.inference.choice.find_gpus", lambda: Gpus((Gpu("H100", 89, 8192, (13, 0)),)))
     monkeypatch.setattr("tksg.inference.trial.trial", lambda bundle, name: trials[name])
     choice = choose_backend(tiny_bundle, "auto")
     assert choice.name == "torch"
     assert "torch 5.0 ms, cpu 90.0 ms" in choice.note
     assert "cuda: It failed the self-test." in choice.note
     trials["torch"] = Trial("torch", "Install the extra.")
-    assert "The Card is not used" in choose_backend(tiny_bundle, "auto").note
+    assert "The H100 is not used" in choose_backend(tiny_bundle, "auto").note
 
 
-def test_a_card_with_no_driver_is_named(tiny_bundle, monkeypatch):
-    monkeypatch.setattr("tksg.inference.choice.find_cards", lambda: Cards(problem="its driver is not installed"))
-    assert "card is not used: its driver is not installed" in choose_backend(tiny_bundle, "auto").note
+def test_a_gpu_with_no_driver_is_named(tiny_bundle, monkeypatch):
+    monkeypatch.setattr("tksg.inference.choice.find_gpus", lambda: Gpus(problem="its driver is not installed"))
+    assert "GPU is not used: its driver is not installed" in choose_backend(tiny_bundle, "auto").note
 
 
 def test_a_compiled_file_is_built_once_and_again_when_stale_damaged_or_interrupted(tmp_path):

@@ -1,4 +1,4 @@
-"""The real TensorRT-RTX builder, cuda-bindings and ONNX Runtime CUDA provider, on a machine with no card."""
+"""The real TensorRT-RTX builder, cuda-bindings and ONNX Runtime CUDA provider, on a machine with no GPU."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ pytest.importorskip("tensorrt_rtx")
 
 @pytest.mark.parametrize("graph", get_args(Graph))
 @pytest.mark.parametrize("precision", ["float16", "int8"])
-def test_the_starter_builds_for_each_workstation_card(graph, precision):
+def test_the_starter_builds_for_each_workstation_gpu(graph, precision):
     model = gpu_graph(Bundle.open(), graph, precision)
     onnx.checker.check_model(model)
     assert any(node.op_type == "QuantizeLinear" for node in model.graph.node) == (precision == "int8")
@@ -56,7 +56,7 @@ def test_int8_engines_need_the_accuracy_gate(tiny_bundle):
 
 
 @pytest.fixture(scope="module")
-def on_stand_in_card(tmp_path_factory):
+def on_stand_in_gpu(tmp_path_factory):
     """Runs a script where NVIDIA's libraries are null_cuda.c. Its kernels compute nothing, so no self-test is taken."""
     if sys.platform != "linux" or not shutil.which("gcc"):
         pytest.skip("the stand-in for NVIDIA's libraries needs Linux and gcc")
@@ -70,8 +70,8 @@ from tksg.backends.gpu.cuda import CudaBackend
 from tksg.backends.gpu.cuda import ort
 from tksg.bundle.manifest import Bundle
 from tksg.backends.self_test import answers
-card = ctypes.CDLL("{folder}/libcuda.so.1", ctypes.RTLD_GLOBAL)
-def count(name): return ctypes.c_long.in_dll(card, name)
+GPU = ctypes.CDLL("{folder}/libcuda.so.1", ctypes.RTLD_GLOBAL)
+def count(name): return ctypes.c_long.in_dll(GPU, name)
 buckets.self_test = lambda *_: None
 ort.preload_dlls = lambda: None
 bundle = Bundle.open(Path(sys.argv[1]))
@@ -87,8 +87,8 @@ backend = CudaBackend(bundle)
     return run
 
 
-def test_the_cuda_provider_takes_every_node_and_replays_steps_with_no_wait(on_stand_in_card):
-    launches, waits, host_copies, remarks = on_stand_in_card(
+def test_the_cuda_provider_takes_every_node_and_replays_steps_with_no_wait(on_stand_in_gpu):
+    launches, waits, host_copies, remarks = on_stand_in_gpu(
         Bundle.open(),
         """
 answers(space := backend.workspace(1), bundle.manifest)
@@ -100,16 +100,16 @@ print(count("launches").value, count("waits").value, count("captured_host_copies
     assert (launches, waits, host_copies, remarks) == ("8", "0", "0", "0")
 
 
-def test_cuda_runs_without_capture_if_capture_fails(on_stand_in_card, tiny_bundle):
+def test_cuda_runs_without_capture_if_capture_fails(on_stand_in_gpu, tiny_bundle):
     script = """
 count("refuse_capture").value = 900
 answers(backend.workspace(1), bundle.manifest)
 print(count("launches").value, sum("without a CUDA graph" in remark for remark in backend.remarks))
 """
-    assert on_stand_in_card(tiny_bundle, script) == ["0", "3"]
+    assert on_stand_in_gpu(tiny_bundle, script) == ["0", "3"]
 
 
-def test_a_full_card_is_told_apart_and_its_memory_is_given_back(on_stand_in_card, tiny_bundle):
+def test_a_full_gpu_is_told_apart_and_its_memory_is_given_back(on_stand_in_gpu, tiny_bundle):
     script = """
 backend.workspace(1)
 count("largest_block").value = 1 << 20
@@ -118,10 +118,10 @@ try:
 except OutOfMemoryError:
     print("full", count("blocks").value)
 """
-    assert on_stand_in_card(tiny_bundle, script) == ["full", "0"]
+    assert on_stand_in_gpu(tiny_bundle, script) == ["full", "0"]
 
 
-def test_the_driver_captures_replays_and_recovers_from_a_failed_capture(on_stand_in_card, tiny_bundle):
+def test_the_driver_captures_replays_and_recovers_from_a_failed_capture(on_stand_in_gpu, tiny_bundle):
     script = """
 import numpy as np
 from contextlib import ExitStack, suppress
@@ -137,4 +137,4 @@ device.download(target, found)
 owner.close()
 print(found[0], count("blocks").value)
 """
-    assert on_stand_in_card(tiny_bundle, script) == ["7", "0"]
+    assert on_stand_in_gpu(tiny_bundle, script) == ["7", "0"]

@@ -16,8 +16,8 @@ from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError
 
 SIZES = (1, 2, 8, 32, 64)  # each costs a compilation and a self-test when it is first used
-CPU_SIZES = (1, 2, 4)  # without a card, a spare row costs as much as a real one
-NO_ROOM = "The card has run out of memory. Close the programs that use it, or use --backend cpu."
+CPU_SIZES = (1, 2, 4)  # without a GPU, a spare row costs as much as a real one
+NO_ROOM = "The GPU has run out of memory. Close the programs that use it, or use --backend cpu."
 
 Launch = Callable[[], object]  # queues work on the device, and does not wait for it
 
@@ -41,7 +41,7 @@ class Bucket(Protocol):
 class PaddedWorkspace(Workspace):
     """Spare rows repeat the last real one, so that they hold nothing stale and give no kernel a strange value."""
 
-    stride = 8  # a look costs a wait for the card, and 3.5 spare steps are run on average
+    stride = 8  # a look costs a wait for the GPU, and 3.5 spare steps are run on average
 
     def __init__(self, bucket: Bucket, size: int) -> None:
         self.bucket, self.size = bucket, size

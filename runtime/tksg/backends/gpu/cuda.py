@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, get_args
 from tksg.backends import Graph, OutOfMemoryError
 from tksg.backends.gpu.buckets import NO_ROOM, Bucket, Launch, uncaptured
 from tksg.backends.gpu.device import Buffer, DeviceBackend, Program
-from tksg.backends.gpu.discovery import require_card
+from tksg.backends.gpu.discovery import require_gpu
 from tksg.backends.gpu.sessions import bound, graph_path, tensors
 from tksg.backends.onnx_runtime import ort
 from tksg.bundle.manifest import Bundle
@@ -36,7 +36,7 @@ def translated(action: str) -> Iterator[None]:
         if "cuDNN is unavailable" in str(error):
             raise TksgError(f"ONNX Runtime could not load cuDNN 9. {CURE}") from error
         raise TksgError(
-            f"ONNX Runtime could not {action} on the card: {' '.join(str(error).split())} "
+            f"ONNX Runtime could not {action} on the GPU: {' '.join(str(error).split())} "
             "Use another back end, and send us the output of `tksg doctor`."
         ) from error
 
@@ -53,7 +53,7 @@ class CudaProgram(Program):
         options = ort.SessionOptions()
         options.log_severity_level = 4  # its errors reach us as exceptions
         options.intra_op_num_threads = 1
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")  # every node on the card, or none
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")  # every node on the GPU, or none
         settings = {
             "user_compute_stream": str(int(self.device.stream)),
             "enable_cuda_graph": str(int(capture)),
@@ -100,7 +100,7 @@ class CudaBackend(DeviceBackend):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle)
-        card = require_card()
+        gpu = require_gpu()
         if PROVIDER not in ort.get_available_providers():
             raise TksgError("This ONNX Runtime has no CUDA provider. Uninstall onnxruntime, then reinstall tksg.")
         with needs_extra("cuda"):
@@ -109,7 +109,7 @@ class CudaBackend(DeviceBackend):
             ort.preload_dlls()
         if "Failed to load" in said.getvalue():
             raise TksgError(f"A CUDA library is missing. {said.getvalue().splitlines()[0]}. {CURE}")
-        self.device = f"ONNX Runtime {ort.__version__} on {card.name}, {self.precision}"
+        self.device = f"ONNX Runtime {ort.__version__} on {gpu.name}, {self.precision}"
         self.hardware = CudaDevice()
         self.programs = {}
 

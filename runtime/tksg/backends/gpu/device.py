@@ -110,7 +110,7 @@ class DeviceBucket(Bucket):
         self._clear()
 
     def close(self) -> None:
-        with suppress(TksgError):  # a card that has failed answers every call with that failure
+        with suppress(TksgError):  # a GPU that has failed answers every call with that failure
             self.device.attach()
             self.device.wait()
         self.owner.close()

@@ -1,4 +1,4 @@
-"""The card's memory, stream and CUDA graphs, through cuda-bindings' driver interface."""
+"""The GPU's memory, stream and CUDA graphs, through cuda-bindings' driver interface."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -19,12 +19,12 @@ def checked(result: tuple[Any, ...]) -> Any:
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemoryError(NO_ROOM)
     if status != cu.CUresult.CUDA_SUCCESS:
-        raise TksgError(f"The card gave {status.name}. Use --backend cpu, and send us the output of `tksg doctor`.")
+        raise TksgError(f"The GPU gave {status.name}. Use --backend cpu, and send us the output of `tksg doctor`.")
     return result[-1]
 
 
 class CudaDevice(Device):
-    """The first card's primary context, which TensorRT and ONNX Runtime use too."""
+    """The first GPU's primary context, which TensorRT and ONNX Runtime use too."""
 
     def __init__(self) -> None:
         checked(cu.cuInit(0))

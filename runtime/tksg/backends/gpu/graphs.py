@@ -94,7 +94,7 @@ def _replace(field: Any, values: Sequence[object]) -> None:
 
 
 class Rewrite:
-    """Replaces the operators that are unsafe on a card."""
+    """Replaces the operators that are unsafe on a GPU."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.graph = graph = model.graph
@@ -135,7 +135,7 @@ class Rewrite:
         self.nodes[-1].output[0] = node.output[0]
 
     def attention(self, node: NodeProto) -> None:
-        """As products and a softmax. TensorRT fuses these where the card has a kernel and runs them singly elsewhere,
+        """As products and a softmax. TensorRT fuses these where the GPU has a kernel and runs them singly elsewhere,
         whereas its Attention operator fails without one."""
         q, k, v = node.input[:3]
         mask: str | NDArray[Any] | None = (node.input[3] or None) if len(node.input) > 3 else None
@@ -168,7 +168,7 @@ class Rewrite:
         return self.add("MatMul", self.add("Softmax", scores, axis=-1), v)
 
     def log_softmax(self, node: NodeProto) -> None:
-        """A card's TopK may give any index for a NaN, and the gathers after it would leave their buffers. So a NaN
+        """A GPU's TopK may give any index for a NaN, and the gathers after it would leave their buffers. So a NaN
         becomes an empty beam's score, and the host fails a study that has no beam left."""
         gains = self.add("LogSoftmax", node.input[0], half=False, axis=-1)
         dead = np.array(DEAD, np.float32)

@@ -1,6 +1,6 @@
-"""A stand-in for a card: the GPU's graphs, buffers and loop, in host memory and on ONNX Runtime's CPU provider.
+"""A stand-in for a GPU: the GPU's graphs, buffers and loop, in host memory and on ONNX Runtime's CPU provider.
 
-It shows what those graphs compute, which is what the accuracy gate needs. It says nothing of a card's kernels or speed.
+It shows what those graphs compute, which is what the accuracy gate needs. It says nothing of a GPU's kernels or speed.
 """
 
 import ctypes
@@ -25,7 +25,7 @@ class HostMemory(Device):
         pass
 
     def allocate(self, size: int, owner: ExitStack) -> int:
-        block = np.full(size + ALIGNMENT, 0xFF, np.uint8)  # NaN, since a card's fresh memory is not zero either
+        block = np.full(size + ALIGNMENT, 0xFF, np.uint8)  # NaN, since a GPU's fresh memory is not zero either
         owner.callback(len, block)  # keeps it alive
         return int(block.ctypes.data + -block.ctypes.data % ALIGNMENT)
 

@@ -1,4 +1,4 @@
-"""TensorRT on an NVIDIA card, with each run replayed as a CUDA graph."""
+"""TensorRT on an NVIDIA GPU, with each run replayed as a CUDA graph."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,9 +10,9 @@ from tksg.backends import Graph
 from tksg.backends.cache import recall, remember
 from tksg.backends.gpu.buckets import Launch, uncaptured
 from tksg.backends.gpu.device import Buffer, DeviceBackend, Program, Row
-from tksg.backends.gpu.discovery import Card, require_card
+from tksg.backends.gpu.discovery import Gpu, require_gpu
 from tksg.backends.gpu.precision import Precision, require_gate
-from tksg.backends.gpu.tensorrt_engines import FEW, card_target, engine_key, engine_path
+from tksg.backends.gpu.tensorrt_engines import FEW, engine_key, engine_path, gpu_target
 from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError, needs_extra
 
@@ -47,10 +47,10 @@ class TensorRtProgram(Program):
         self.config = engine.create_runtime_config()
         self.config.set_execution_context_allocation_strategy(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
         if self.library.rtx:
-            # It compiles its kernels on the card. By default it would swap them later, which a replay never sees.
+            # It compiles its kernels on the GPU. By default it would swap them later, which a replay never sees.
             eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
             self.config.dynamic_shapes_kernel_specialization_strategy = eager
-            self.kernels_key = engine_key(*recipe), backend.card
+            self.kernels_key = engine_key(*recipe), backend.gpu
             self.kernels, self.kept = self.config.create_runtime_cache(), recall("kernels", self.kernels_key)
             if self.kept:
                 self.kernels.deserialize(self.kept)  # if it refuses them, they are compiled again
@@ -102,11 +102,11 @@ class TensorRtBackend(DeviceBackend):
         super().__init__(bundle)
         if self.precision == "int8":
             require_gate(bundle)
-        self.card: Card = require_card()
-        self.target = card_target(self.card)
+        self.gpu: Gpu = require_gpu()
+        self.target = gpu_target(self.gpu)
         with needs_extra("tensorrt-rtx" if self.target.library.rtx else "tensorrt"):
             from tksg.backends.gpu.driver import CudaDevice
-        self.device = f"{self.target.library.name} on {self.card.name}, {self.precision}"
+        self.device = f"{self.target.library.name} on {self.gpu.name}, {self.precision}"
         self.hardware = CudaDevice()
         self.programs = {graph: TensorRtProgram(self, graph) for graph in get_args(Graph)}
 

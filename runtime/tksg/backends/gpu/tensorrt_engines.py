@@ -1,4 +1,4 @@
-"""Builds TensorRT engines, with `tensorrt` 11 or `tensorrt-rtx`. The second needs no card for it."""
+"""Builds TensorRT engines, with `tensorrt` 11 or `tensorrt-rtx`. The second needs no GPU for it."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tksg.backends import Graph, OutOfMemoryError
 from tksg.backends.cache import compiled
 from tksg.backends.gpu.buckets import NO_ROOM, SIZES
-from tksg.backends.gpu.discovery import Card
+from tksg.backends.gpu.discovery import Gpu
 from tksg.backends.gpu.precision import Precision, form_key, require_gate
 from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError, needs_extra
@@ -70,28 +70,28 @@ def load_library(rtx: bool) -> Library:
 class Target:
     library: Library
     architecture: str  # sm89
-    card: str = ""  # `tensorrt` times its kernels on the card, so its engines hold for that model only
+    gpu: str = ""  # `tensorrt` times its kernels on the GPU, so its engines hold for that model only
 
 
 def named_target(architecture: str) -> Target:
     if architecture not in RTX_TARGETS:
         raise TksgError(
             f"{architecture!r} is not a target of TensorRT-RTX. Choose from {', '.join(RTX_TARGETS)}. "
-            "For another card, run `tksg compile` on its machine, with the 'tensorrt' extra."
+            "For another GPU, run `tksg compile` on its machine, with the 'tensorrt' extra."
         )
     return Target(load_library(True), architecture)
 
 
-def card_target(card: Card) -> Target:
-    """TensorRT-RTX where it knows the card, unless only `tensorrt` is installed."""
-    architecture = f"sm{card.capability}"
+def gpu_target(gpu: Gpu) -> Target:
+    """TensorRT-RTX where it knows the GPU, unless only `tensorrt` is installed."""
+    architecture = f"sm{gpu.capability}"
     if architecture in RTX_TARGETS and (find_spec("tensorrt_rtx") or not find_spec("tensorrt")):
         return named_target(architecture)
-    return Target(load_library(False), architecture, card.name)
+    return Target(load_library(False), architecture, gpu.name)
 
 
 def engine_key(bundle: Bundle, graph: Graph, precision: Precision, target: Target) -> tuple[object, ...]:
-    made_by = target.library.name, sys.platform, target.architecture, target.card
+    made_by = target.library.name, sys.platform, target.architecture, target.gpu
     return *form_key(bundle, graph, precision), *made_by, FEW, SIZES[-1]
 
 
