@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 import typer
 
+from tksg.atomic_files import PRIVATE_FOLDER
 from tksg.errors import TksgError, printable
 from tksg_cli.report import ModelOption
 
@@ -39,7 +40,7 @@ def compile_engines(
     targets = [named_target(name) for name in target] if target else [gpu_target(require_gpu())]
     bundle, folder = Bundle.open(model), out or cache_folder()
     precision: Precision = "int8" if backend == "tensorrt-int8" else "float16"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     TemporaryFile(dir=folder).close()  # a report does without a cache that it cannot write; this must not
     for aim in targets:
         typer.echo(f"{aim.library.name}, {aim.gpu or aim.architecture}, {precision}:")

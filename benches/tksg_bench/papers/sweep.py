@@ -12,7 +12,7 @@ from rich.progress import Progress
 from safetensors.torch import load_file
 
 from tksg.arrays import sigmoid
-from tksg.atomic_files import replacing
+from tksg.atomic_files import PRIVATE_FOLDER, replacing
 from tksg.bundle.manifest import WITH_KEYWORDS
 from tksg.errors import TksgError
 from tksg.evaluation.evaluation import Evaluator, OptionalScores, Settings
@@ -90,7 +90,7 @@ def run_sweep(
     for retriever in {cell.retriever for cell in cells} - {"", BUILT_IN}:
         load_clip(retriever)  # so that a missing one stops the sweep now, and not hours from now
     for folder in filter(None, (out, inputs.cache)):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     data = [str(path and path.resolve()) for path in (inputs.dataset, inputs.labels)]
     identity = json.dumps([1, data, config.model_dump(mode="json", exclude={"save_every"})], indent=1).encode()
     if (out / SETTINGS).exists() and (out / SETTINGS).read_bytes() != identity:
