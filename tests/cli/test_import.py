@@ -38,7 +38,9 @@ def site(tmp_path_factory):
     for n in range(1, 6):
         tags = {"AccessionNumber": f"00{n}", "PatientID": f"007{n}", "StudyInstanceUID": f"1.2.{n}"}
         write_dicom(folder / f"dicom/{n}/b", seed=n, ViewPosition="PA", **tags)
-        write_dicom(folder / f"dicom/{n}/a", seed=10 + n, ViewPosition="LL", **tags)
+        write_dicom(
+            folder / f"dicom/{n}/a", seed=10 + n, ViewPosition="LL", StudyDescription="CHEST PA AND LAT", **tags
+        )
     write_table(folder / "ris.xlsx", ["Radiology results, March"], [[], HEADER, *ROWS])
     return folder, tksg("import", folder / "dicom", "--reports", folder / "ris.xlsx", "--out", folder / "m.csv").stdout
 

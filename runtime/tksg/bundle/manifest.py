@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from tksg.atomic_files import PRIVATE_FOLDER, replacing
 from tksg.bundle.migration import from_format_1
 from tksg.bundle.preprocessing import Preprocessing
 from tksg.bundle.thresholds import Calibration
-from tksg.errors import TksgError, listing
+from tksg.errors import TksgError
 from tksg.findings import CHEXPERT, TABLE, Definition
 
 FORMAT = 2
@@ -164,25 +164,6 @@ class Bundle:
     def studies(self) -> Arrays:
         """`ids` and `patients` of the indexed studies, hashed, and their `nodes` in the index, in that order."""
         return self.arrays(STUDIES)
-
-    @cached_property
-    def _seen(self) -> set[int]:
-        indexed = self.studies["ids"].tolist() if self.manifest.has_keywords else ()
-        return {*self.arrays(TRAINED)["ids"].tolist(), *indexed}
-
-    def opaque_id(self, study: str) -> str:
-        return f"{hashed_id(self.manifest.salt, study):016x}"
-
-    def trained_on(self, study: str) -> bool:
-        """Or has its report in the index."""
-        return hashed_id(self.manifest.salt, study) in self._seen
-
-    def require_unseen(self, studies: Iterable[str]) -> None:
-        if seen := list(filter(self.trained_on, studies)):
-            raise TksgError(
-                f"The bundle {self.name} was trained on {len(seen)} of these studies ({listing(seen)}), "
-                "so its scores would flatter it. Choose a --split that it has not seen."
-            )
 
 
 @contextmanager

@@ -60,9 +60,10 @@ def write_manifest(studies: Sequence[Study], export: RisExport, out: Path, ignor
     return result
 
 
-def _frontal_first(source: Source) -> tuple[bool, int, str, str]:
+def _frontal_first(source: Source) -> tuple[bool, bool, int, str, str]:
     """Where no tag tells, the frontal film is the one that was taken first."""
-    return not source.tags.projection, source.tags.derivation, source.tags.acquired, source.path
+    tags = source.tags
+    return tags.lateral, not tags.projection, tags.derivation, tags.acquired, source.path
 
 
 def _place(image: Path, folder: Path) -> str:

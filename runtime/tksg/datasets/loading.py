@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tksg.datasets.examples import Example, plain_id
 from tksg.datasets.public import recognise
+from tksg.datasets.versions import whole_text
 from tksg.errors import TksgError, listing, printable
 from tksg.findings import FINDINGS
 from tksg.inputs.grouping import Study, study_of
@@ -87,7 +88,7 @@ def listed_studies(path: Path, need_films: bool = True) -> list[tuple[Entry, Stu
             f"{path}: {len(missing)} of its images are missing, the first being {missing[0]}. "
             "Give each image's path in full, or from the manifest's folder."
         )
-    listed = [(entry, study_of(entry)) for entry in entries]
+    listed = [(replace(entry, report=whole_text(vars(entry))), study_of(entry)) for entry in entries]
     if " (as " in entries[0].columns:
         tell_once(f"{path}: {entries[0].columns}")
     if doubted := [(entry.study, study.doubts[0]) for entry, study in listed if study.doubts]:

@@ -85,7 +85,11 @@ def _table(path: Path, named: Mapping[str, str]) -> Table:
     names = {role: " ".join(named.get(role, role).lower().split()) for role in ROLES}
     taken = {names[role] for role in named}
     key = (names["accession"],) if "accession" in named else ("accession", "id")
-    needs = [key, tuple(filter(None, (names[role] for role in TEXTS[:3]))), *filter(None, taken)]
+    needs: list[str | tuple[str, ...]] = [
+        key,
+        tuple(filter(None, (names[role] for role in TEXTS[:3]))),
+        *filter(None, taken),
+    ]
     try:
         table = read_named(path, needs, list(filter(None, names.values())))
     except TksgError as error:

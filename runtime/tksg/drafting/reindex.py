@@ -75,7 +75,6 @@ def with_reports(
     if keep_text:
         codes = key.seal(public_codes(salt, ids)).tolist()
         texts |= {code: [report.id, report.report] for code, report in zip(codes, kept, strict=True)}
-    (folder / TEXTS).unlink(missing_ok=True)
     new = bundle.amend(folder, {**files, TEXTS: texts_file(texts)})
     return new, [report.id for report, fit in zip(reports, usable, strict=True) if not fit]
 

@@ -65,6 +65,7 @@ def read_tags(dataset: Dataset, charset: str = "") -> Tags:
         study_datetime=moment,
         reasons=_reasons(dataset),
         projection=projections.projection(descriptions),
+        lateral=_lateral(dataset),
         special_view=projections.special_view(descriptions),
         acquired=text(dataset, "AcquisitionDateTime")
         or text(dataset, "AcquisitionDate") + text(dataset, "AcquisitionTime")
@@ -113,10 +114,13 @@ def _kind(dataset: Dataset, storage: str) -> Kind:
         return "film"
     if ANNOTATED.search(description):
         return "annotated"
-    lateral = projections.lateral(f"{text(dataset, 'ViewPosition')}|{text(dataset, 'SeriesDescription')}")
     if text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
-        return "film" if lateral else "capture"
-    return "capture" if lateral else "colour capture"
+        return "film" if _lateral(dataset) else "capture"
+    return "capture" if _lateral(dataset) else "colour capture"
+
+
+def _lateral(dataset: Dataset) -> bool:
+    return projections.lateral(text(dataset, "ViewPosition") or text(dataset, "SeriesDescription"))
 
 
 def _age(dataset: Dataset, birth: date | None) -> int | None:

@@ -15,7 +15,7 @@ from tksg.inputs import projections
 from tksg.tables import read_named
 
 ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d\d")
-STUDY_COLUMNS = ("report", "split", "patient", "accession", "study_datetime")
+STUDY_COLUMNS = ("report", "findings", "impression", "addendum", "split", "patient", "accession", "study_datetime")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Entry:
     projection: str = ""  # AP or PA
     special_view: bool = False
     indication: str = ""
+    findings: str = ""  # these three, where the report's parts have columns of their own
+    impression: str = ""
+    addendum: str = ""
     moved: bool = False  # the table has another machine's paths, and files were found whose paths end alike
     columns: str = ""  # says which of the table's columns were used
 

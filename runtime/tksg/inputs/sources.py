@@ -68,6 +68,7 @@ class Tags:
     modality: str = ""
     body_part: str = ""
     projection: str = ""  # AP, for a bedside film too, or PA
+    lateral: bool = False  # by the image's own view, whatever its study is called
     special_view: bool = False  # decubitus, lordotic, oblique, prone or in expiration
     age: int | None = None  # in years
     kind: Kind = "film"

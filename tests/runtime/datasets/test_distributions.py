@@ -119,3 +119,9 @@ def test_a_manifests_labels_may_stand_in_any_row_but_must_agree(tmp_path):
     table.write_text("study,image,Edema\na,0.png,0\na,1.png,1\n")
     with pytest.raises(TksgError, match="rows of study a differ under Edema"):
         read_labels(table)
+
+
+def test_a_manifest_may_have_a_column_for_each_part_of_the_report(tmp_path):
+    (table := tmp_path / "m.csv").write_text("study,image,report,Impression,Addendum\na,0.png,Clear.,Edema.,A mass.\n")
+    (study,) = read_dataset(table, need_films=False)
+    assert (study.report, study.impression, study.addenda) == ("Clear.", "Edema.", ("A mass.",))
