@@ -147,5 +147,5 @@ def with_chest_check(
     chests: Sequence[Path] = (),
     others: Sequence[Path] = (),
 ) -> Bundle:
-    arrays = fit_check(ChestCheck.shipped(), studies, chests, others, advance)
+    arrays = fit_check(ChestCheck.of(bundle), studies, chests, others, advance)
     return bundle.amend(folder, {CHEST_CHECK: save(arrays), SCREEN: None})

@@ -87,10 +87,14 @@ def _sizes(model: Tksg) -> dict[str, Any]:
     return sizes
 
 
+def self_test_file(model: Tksg, manifest: Manifest) -> dict[str, bytes]:
+    return {SELF_TEST: save(answers(EagerWorkspace(model, manifest.search), manifest))}
+
+
 def _model_files(
     model: Tksg, weights: Arrays, manifest: Manifest, advance: Callable[[int, int], None]
 ) -> dict[str, bytes]:
-    files = {WEIGHTS: save(weights), SELF_TEST: save(answers(EagerWorkspace(model, manifest.search), manifest))}
+    files = {WEIGHTS: save(weights)} | self_test_file(model, manifest)
     for done, (name, graph) in enumerate(export_graphs(model, manifest.search), 1):
         files[name] = graph
         advance(done, 5)

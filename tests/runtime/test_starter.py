@@ -14,12 +14,16 @@ from tksg import Reporter
 from tksg.backends.cpu import LONE_RUNS, CpuBackend
 from tksg.bundle.manifest import STARTER, Bundle
 from tksg.datasets.loading import read_splits
+from tksg.drafting.drafter import Drafter
+from tksg.findings import KINDS
 from tksg.inference.stages import Inference, Request
 from tksg.inputs.pictures import read_picture
 from tksg.language.labeler import Labeler, strongest
+from tksg_bench.card import measure
 
 data_store = pytest.importorskip("data_store")
 RG1 = Path(data_store.__file__).parent / "data" / "RG1_UNCR.dcm"
+SAID = {"present": "positive", "possible": "uncertain", "absent": "negative"}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +33,7 @@ def reporter():
 
 
 def test_it_fits_its_budget():
-    assert sum(path.stat().st_size for path in STARTER.iterdir()) <= 48 << 20
+    assert sum(path.stat().st_size for path in STARTER.iterdir()) <= 30 << 20
 
 
 def test_the_demo_opens_no_socket_and_imports_no_torch():
@@ -70,7 +74,7 @@ def test_an_int8_study_does_not_depend_on_its_batch(data):
     for request, batched in zip(requests, inference.answer(requests), strict=True):
         (alone,) = inference.answer([request])
         assert alone.hypothesis.tokens == batched.hypothesis.tokens
-        assert np.array_equal(alone.evidence, batched.evidence)
+        assert np.array_equal(alone.detection.maps, batched.detection.maps)
 
 
 def test_each_draft_says_what_its_findings_say_and_no_more(reporter, data):
@@ -78,21 +82,38 @@ def test_each_draft_says_what_its_findings_say_and_no_more(reporter, data):
     records = [record for record in reporter.report(folders, group="folder") if record.status == "reported"]
     assert len(records) >= 38
     for record in records:
-        decided = {name: f.present for name, f in record.findings.items() if f.present is not None}
-        decided.pop("No Finding", None)
         said = strongest(Labeler().sentences(record.report))
-        assert said.pop("Abnormality", None) == ("uncertain" if record.triage == "review" else None)
+        for name, finding in record.findings.items():
+            if name not in ("No Finding", *KINDS):  # a wider finding is left to its kind
+                assert said.get(name) == SAID.get(finding.state), (name, record.report)
         assert any("not validated at this site" in flag for flag in record.flags)
-        assert said == {name: "positive" if present else "negative" for name, present in decided.items()}
         assert not {"<", "XXXX"} & set(record.report.replace("<", "< ").split())
+
+
+def test_it_has_the_figures_of_its_model_card(data):
+    """On another processor, int8 may move a few studies across a threshold."""
+    rows, whole = measure(Drafter(Bundle.open(), "cpu"), data / "iu-xray", data / "iu-xray/sections.csv", "test")
+    card = (STARTER / "README.md").read_text("utf-8").partition("| iu-xray |")[2]
+    stated = {cells[0]: cells[1:] for line in card.splitlines()[::-1] if (cells := line.strip("| ").split(" | "))}
+    for name, positives, area, *_ in rows:
+        assert (int(positives), float(area)) == pytest.approx(tuple(map(float, stated[name][:2])), abs=0.021)
+    for name, tolerance in ("Mean AUROC", 0.005), ("Mean F1", 0.03):
+        assert float(whole[name]) == pytest.approx(float(stated[name][0]), abs=tolerance)
+    for name in (
+        "Reported",
+        "Normal, with a disease named",
+        "Normal, and `likely normal`",
+        "Abnormal, and `likely normal`",
+    ):
+        assert int(whole[name].split()[0]) == pytest.approx(int(stated[name][0].split()[0]), abs=8)
 
 
 def test_a_lone_study_takes_more_threads_and_gives_the_same_bits():
     starter = Bundle.open()
     backend = CpuBackend(starter)
-    backend.lanes, picture = 2, read_picture(RG1, 256)
+    backend.threads, picture = 2, read_picture(RG1, 256)
     inference = Inference(starter, backend)
-    found = [inference.answer([Request(inference.encode([picture]))])[0].evidence for _ in range(LONE_RUNS + 1)]
+    found = [inference.answer([Request(inference.encode([picture]))])[0].detection.maps for _ in range(LONE_RUNS + 1)]
     assert backend.lone_session("encode").session.get_session_options().intra_op_num_threads == 2
     assert np.array_equal(found[0], found[-1])
 

@@ -21,6 +21,8 @@ from tksg_calibration.compression.activation_stats import Inputs, observe
 from tksg_calibration.compression.gate import compare, drafted
 from tksg_calibration.compression.gptq import round_matrix
 from tksg_calibration.compression.layer_noise import logit_variances
+from tksg_export.bundle import self_test_file
+from tksg_train.checkpoints import load_model
 
 OBSERVED = 64  # train studies
 RANGE = 0.9  # the share of them whose activations a convolution's ranges hold
@@ -104,7 +106,9 @@ def quantise(
     for done, (name, inputs) in enumerate(seen.items(), 1):
         (quantise_convolution if inputs.spans else quantise_layer)(name, weights, inputs, stored)
         advance(done, len(seen))
-    variances = logit_variances(bundle.amend(folder, {WEIGHTS: save(stored)}), [study.images[0] for study in sample])
+    bundle = bundle.amend(folder, {WEIGHTS: save(stored)})
+    bundle = bundle.amend(folder, self_test_file(load_model(bundle), bundle.manifest))
+    variances = logit_variances(bundle, [study.images[0] for study in sample])
     work = {name: inputs.rows * stored[name].size for name, inputs in seen.items() if name + SCALE in stored}
 
     reports = [study.report for study in val], [study.report for study in train]

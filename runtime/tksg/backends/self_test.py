@@ -1,9 +1,9 @@
-"""The bundle's known-answer test: each graph runs on a drawn phantom, and must come near what PyTorch gave."""
+"""The bundle's known-answer test: each graph runs on a synthetic phantom, and must come near what PyTorch gave."""
 
 import numpy as np
 
 from tksg.arrays import Arrays, Floats
-from tksg.backends import Backend, Workspace
+from tksg.backends import Backend, Graph, Workspace
 from tksg.backends.phrases import Tree
 from tksg.backends.search import DEAD, allowed_words, start_state
 from tksg.bundle.manifest import SELF_TEST, Bundle, Manifest
@@ -12,7 +12,7 @@ from tksg.bundle.tokenizer import Vocabulary
 from tksg.errors import TksgError
 
 STEPS = 8
-TOLERANCE = {"float16": 0.03, "int8": 0.25}  # of the relative error; a broken kernel or a blank output gives about 1
+FLOAT, INT8 = 0.03, 0.25  # the relative error allowed; a broken kernel or a blank output gives about 1
 
 
 def phantom(side: int) -> Floats:
@@ -28,27 +28,34 @@ def phantom(side: int) -> Floats:
     return np.asarray(picture.clip(0, 1), np.float32)
 
 
+def _run(space: Workspace, graph: Graph, name: str, values: Floats, *outputs: str) -> Arrays:
+    """Other values go through first, so that a run which does nothing cannot leave the right answer standing."""
+    for given in (other(values), values):
+        space.put(name, given)
+        space.run(graph)
+    return {output: space.get(output) for output in outputs}
+
+
+def other(values: Floats) -> Floats:
+    """Pixels or features that give quite another answer."""
+    return np.ascontiguousarray(-values[..., ::-1])
+
+
 def answers(space: Workspace, manifest: Manifest, known: Arrays | None = None) -> Arrays:
     """The later graphs start from the `known` features, so that an error is laid at the right graph's door."""
     settings = manifest.preprocessing
-    space.put("pixels", prepare(phantom(settings.picture_side), settings)[None])
-    space.run("encode")
-    found = {"features": space.get("features")}
-    given = known or found
-    if manifest.model["tower"]:
-        found["query"] = space.get("query")
+    found = _run(space, "encode", "pixels", prepare(phantom(settings.picture_side), settings)[None], "features")
     if manifest.has_keywords:
+        found["query"] = space.get("query")
         space.put("retrieved", np.zeros((1, manifest.model["embedding"]), np.float32))
-    space.put("views", np.tile(given["features"], (1, 2, 1)))
-    space.run("guide")
-    if manifest.has_topics:
-        found["evidence"] = space.get("evidence")
+    views = np.tile((known or found)["features"], (1, 2, 1))
+    found |= _run(space, "guide", "views", views, *(["evidence"] if manifest.has_topics else []))
     allowed = allowed_words(Vocabulary(manifest.vocabulary), manifest.search)
     for name, array in start_state(manifest.search, allowed[None]).items():
         space.put(name, array)
     space.clear_cache()
     space.run("step", min(STEPS, manifest.search.max_tokens - 1))
-    return found | {"scores": space.get("scores")}
+    return found | {"scores": space.get("scores"), "format": np.array([2])}
 
 
 def _rescored(space: Workspace) -> float:
@@ -64,13 +71,15 @@ def self_test(bundle: Bundle, backend: Backend) -> dict[str, float]:
     found = answers(space := backend.workspace(1), bundle.manifest, known)
     errors = {
         graph: float(np.linalg.norm(found[name] - known[name]) / np.linalg.norm(known[name]))
-        for graph, name in (("encode", "features"), ("tower", "query"), ("guide", "evidence"), ("step", "scores"))
+        for graph, name in (("encode", "features"), ("query", "query"), ("guide", "evidence"), ("step", "scores"))
         if name in known
     }
     if space.scores_trees:
         errors["score"] = _rescored(space)
+    # The answers in an int8 bundle of format 1 are those of its weights before rounding.
+    rounds = backend.precision == "int8" or (bundle.manifest.precision == "int8" and "format" not in known)
     for graph, error in errors.items():
-        if not error <= TOLERANCE[bundle.manifest.precision]:
+        if not error <= (INT8 if rounds else FLOAT):
             raise TksgError(
                 f"It failed the self-test of the bundle {bundle.name}: the {graph} graph is off by {error:.0%}. "
                 "Use another back end, and send us the output of `tksg doctor`."

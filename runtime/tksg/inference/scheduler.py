@@ -30,7 +30,7 @@ class Scheduler:
         """`ready` is the host's part of a batch, and `stage` the back end's. On a GPU the first runs ahead.
 
         `stage` is also told whether its batch is the only one.
-        `limit` names the back end's largest batch, which is halved for good when its memory runs out.
+        `limit` names the back end's largest batch, which falls to the next power of two for good when its memory runs out.
         """
 
         def submit(batch: Sequence[T], ahead: bool) -> Future[list[R]]:
@@ -44,4 +44,4 @@ class Scheduler:
             errors = [job.exception() for job in jobs]  # waits, so that none of these jobs outlives the call
             if rows == 1 or not any(isinstance(error, OutOfMemoryError) for error in errors):
                 return [result for job in jobs for result in job.result()]
-            setattr(self.backend, limit, min(rows // 2, getattr(self.backend, limit)))
+            setattr(self.backend, limit, min(1 << (rows - 1).bit_length() - 1, getattr(self.backend, limit)))

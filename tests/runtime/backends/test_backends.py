@@ -23,7 +23,7 @@ from tksg.inference.plan import plan
 from tksg.inference.stages import Inference, Request, following
 from tksg.inference.trial import Trial
 from tksg_bench.backends import EagerBackend
-from tksg_export.torch_backend import TorchBackend
+from tksg_export.torch_backend import TorchBackend, TorchBucket
 
 BACKENDS = {
     "cpu": CpuBackend,
@@ -129,6 +129,33 @@ def test_a_back_end_that_gives_zeros_fails_the_self_test(tiny_bundle):
     backend.stages["encode"] = lambda inputs: {name: 0 * value for name, value in encode(inputs).items()}
     with pytest.raises(TksgError, match="encode graph is off by 100%"):
         self_test(tiny_bundle, backend)
+
+
+def idle_replays(backend, monkeypatch):
+    start = TorchBucket.start
+    monkeypatch.setattr(TorchBucket, "start", lambda bucket, graph: start(bucket, graph) and (lambda: None))
+
+
+def first_row_for_all(backend, monkeypatch):
+    encode = backend.stages["encode"]
+    backend.stages["encode"] = lambda inputs: {name: x[:1].expand_as(x) for name, x in encode(inputs).items()}
+
+
+def constant_query(backend, monkeypatch):
+    encode = backend.stages["encode"]
+    backend.stages["encode"] = lambda inputs: (found := encode(inputs)) | {"query": torch.ones_like(found["query"])}
+
+
+def lost_cache(backend, monkeypatch):
+    step = backend.stages["step"]
+    backend.stages["step"] = lambda state: step({n: 0 * x if n.startswith("cache_") else x for n, x in state.items()})
+
+
+@pytest.mark.parametrize("fault", [idle_replays, first_row_for_all, constant_query, lost_cache])
+def test_a_broken_back_end_fails_the_self_test_before_its_first_batch(fault, tiny_bundle, monkeypatch):
+    fault(backend := TorchBackend(tiny_bundle), monkeypatch)
+    with pytest.raises(TksgError, match=r"With a batch of 2.*failed the self-test"):
+        backend.workspace(2)
 
 
 def test_torch_compile_traces_each_stage_whole(tiny_bundle, expected):

@@ -8,7 +8,7 @@ import pytest
 from films import write_dicom
 from tksg import Reporter
 from tksg.bundle.manifest import Bundle
-from tksg.bundle.thresholds import Calibration, Clearance, Reading
+from tksg.bundle.thresholds import Calibration, Clearance, Thresholds
 from tksg.inputs.pictures import read_picture
 
 data_store = pytest.importorskip("data_store")
@@ -16,7 +16,7 @@ RG1 = Path(data_store.__file__).parent / "data" / "RG1_UNCR.dcm"
 
 
 def test_only_a_wholly_read_study_of_a_validated_group_is_likely_normal(tmp_path):
-    lenient = Reading(clearance=Clearance(0, 0.1, ["PA frontal", "PA frontal and lateral"]))
+    lenient = Thresholds(clearance=Clearance(0, 0.1, ["PA frontal", "PA frontal and lateral"], []))
     Bundle.open().amend(tmp_path / "bundle", calibration=Calibration({1: lenient, 2: lenient}, local=True))
     film = np.round(read_picture(RG1, 512) * 4095).astype(np.uint16)
     studies = {
@@ -27,6 +27,7 @@ def test_only_a_wholly_read_study_of_a_validated_group_is_likely_normal(tmp_path
         "mirrored": [(film[:, ::-1], {})],
         "two frontals": [(film, {}), (film[8:], {})],
         "one upside down": [(film, {}), (film[::-1], {})],
+        "cut off": [(film[140:], {})],
         "one too small": [(film, {}), (film[::8, ::8], {})],
     }
     for number, (name, films) in enumerate(studies.items()):

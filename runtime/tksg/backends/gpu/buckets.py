@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tksg.backends import Backend, Graph, OutOfMemoryError, Workspace
-from tksg.backends.self_test import self_test
+from tksg.backends.self_test import other, self_test
 from tksg.bundle.manifest import Bundle
 from tksg.errors import TksgError
 
@@ -46,11 +46,16 @@ class PaddedWorkspace(Workspace):
     def __init__(self, bucket: Bucket, size: int) -> None:
         self.bucket, self.size = bucket, size
         self.shown = slice(size)  # the rows that `get` gives
+        self.on_trial = True  # until it has passed the self-test
         self.launches: dict[Graph, Launch] = {}
 
     def put(self, name: str, array: NDArray[Any]) -> None:
         spare = self.size - len(array)
-        self.bucket.write(name, np.concatenate([array, array[-1:].repeat(spare, 0)]) if spare else array)
+        if self.on_trial and name in ("pixels", "views"):  # so that no row can pass with another's answer
+            array = np.concatenate([other(array).repeat(spare, 0), array])
+        elif spare:
+            array = np.concatenate([array, array[-1:].repeat(spare, 0)])
+        self.bucket.write(name, array)
 
     def get(self, name: str) -> NDArray[Any]:
         return self.bucket.read(name)[self.shown]
@@ -108,6 +113,7 @@ class BucketBackend(Backend):
             except TksgError as error:
                 raise type(error)(f"With a batch of {size} on {self.device}: {error}") from error
             undo.pop_all()
+            space.on_trial = False
             self.spaces[size] = space
         return size in self.spaces
 

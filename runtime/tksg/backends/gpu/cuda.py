@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tksg.backends.gpu.driver import CudaDevice
 
 PROVIDER = "CUDAExecutionProvider"
-CURE = "Install tksg with its 'cuda' extra: pip install '.[cuda]' in the source folder."
+INSTALL = "Install tksg with its 'cuda' extra: pip install '.[cuda]' in the source folder."
 _NO_MEMORY = ("failed to allocate memory", "out of memory", "alloc_failed")
 
 
@@ -34,7 +34,7 @@ def translated(action: str) -> Iterator[None]:
         if any(words in str(error).lower() for words in _NO_MEMORY):
             raise OutOfMemoryError(NO_ROOM) from error
         if "cuDNN is unavailable" in str(error):
-            raise TksgError(f"ONNX Runtime could not load cuDNN 9. {CURE}") from error
+            raise TksgError(f"ONNX Runtime could not load cuDNN 9. {INSTALL}") from error
         raise TksgError(
             f"ONNX Runtime could not {action} on the GPU: {' '.join(str(error).split())} "
             "Use another back end, and send us the output of `tksg doctor`."
@@ -63,7 +63,7 @@ class CudaProgram(Program):
         with graph_path(self.bundle, self.graph, "float16") as path, translated(f"load the {self.graph} graph"):
             session = ort.InferenceSession(path, options, [(PROVIDER, settings)], enable_fallback=False)
         if session.get_providers()[0] != PROVIDER:
-            raise TksgError(f"ONNX Runtime could not load its CUDA libraries. {CURE}")
+            raise TksgError(f"ONNX Runtime could not load its CUDA libraries. {INSTALL}")
         self.session, self.capturing = session, capture
 
     def start(self, buffers: Mapping[str, Buffer], finish: Launch, owner: ExitStack) -> Launch:
@@ -108,7 +108,7 @@ class CudaBackend(DeviceBackend):
         with redirect_stdout(io.StringIO()) as said:  # it prints what it cannot find, and raises nothing
             ort.preload_dlls()
         if "Failed to load" in said.getvalue():
-            raise TksgError(f"A CUDA library is missing. {said.getvalue().splitlines()[0]}. {CURE}")
+            raise TksgError(f"A CUDA library is missing. {said.getvalue().splitlines()[0]}. {INSTALL}")
         self.device = f"ONNX Runtime {ort.__version__} on {gpu.name}, {self.precision}"
         self.hardware = CudaDevice()
         self.programs = {}
