@@ -19,7 +19,7 @@ LEAST_CASES, LEAST_ABNORMAL = 10, 30  # positives, and again negatives, of a fin
 MISSED, MISSED_URGENT = 0.1, 0.05  # the share of positives that may be ruled out
 MARGIN = 0.6  # of a bound that the main data set may use, since milder films use more of it
 POSSIBLE, PRESENT, LEAST_NAMED = 1 / 3, 0.85, 5  # the least precision of each state, and on how many studies
-ALARMS = 0.1  # the expected share of new normal studies in which a disease is named, at most
+ALARMS = 0.08  # of the normal studies may have a disease named. New studies, which the fit has not seen, stay under 10%
 RESAMPLES, CONFIDENCE, FOLDS = 1000, 0.95, 5
 
 

@@ -62,7 +62,7 @@ def test_on_new_studies_few_positives_are_ruled_out_or_cleared_and_few_normals_g
         assert not any(fitted.clears(findings, "AP frontal") for findings in found)
         assert absent[cleared, AIR].all()
     *errors, useful = np.mean(rates, 0)
-    assert np.less(errors, [0.1, 0.05, 0.1, 0.11]).all()
+    assert np.less(errors, [0.1, 0.05, 0.1, 0.1]).all()
     assert useful > 0.2
 
 

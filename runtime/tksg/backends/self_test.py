@@ -12,6 +12,7 @@ from tksg.bundle.tokenizer import Vocabulary
 from tksg.errors import TksgError
 
 STEPS = 8
+COMPARED = {"encode": "features", "query": "query", "guide": "evidence", "step": "scores", "cache": "cache"}
 FLOAT, INT8 = 0.03, 0.25  # the relative error allowed; a broken kernel or a blank output gives about 1
 
 
@@ -55,6 +56,7 @@ def answers(space: Workspace, manifest: Manifest, known: Arrays | None = None) -
         space.put(name, array)
     space.clear_cache()
     space.run("step", min(STEPS, manifest.search.max_tokens - 1))
+    found["cache"] = np.ascontiguousarray(space.get("cache_keys_0")[:, :, 0], np.float32)  # what the first step wrote
     return found | {"scores": space.get("scores"), "format": np.array([2])}
 
 
@@ -71,7 +73,7 @@ def self_test(bundle: Bundle, backend: Backend) -> dict[str, float]:
     found = answers(space := backend.workspace(1), bundle.manifest, known)
     errors = {
         graph: float(np.linalg.norm(found[name] - known[name]) / np.linalg.norm(known[name]))
-        for graph, name in (("encode", "features"), ("query", "query"), ("guide", "evidence"), ("step", "scores"))
+        for graph, name in COMPARED.items()
         if name in known
     }
     if space.scores_trees:

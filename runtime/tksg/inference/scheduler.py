@@ -30,7 +30,7 @@ class Scheduler:
         """`ready` is the host's part of a batch, and `stage` the back end's. On a GPU the first runs ahead.
 
         `stage` is also told whether its batch is the only one.
-        `limit` names the back end's largest batch, which falls to the next power of two for good when its memory runs out.
+        `limit` names the back end's largest batch, which falls to a lower power of two when its memory runs out.
         """
 
         def submit(batch: Sequence[T], ahead: bool) -> Future[list[R]]:
