@@ -50,7 +50,7 @@ class Measurements:
 
 @dataclass(frozen=True, slots=True)
 class Similar:
-    id: str  # Bundle.opaque_id of an indexed study
+    id: str  # of an indexed study; random for each build of the index
     score: float
 
 

@@ -9,14 +9,19 @@ from pathlib import Path
 
 import cv2
 import data_store
+import numpy as np
 import pydicom
 import pytest
+from safetensors.numpy import save
 
 from commands import tksg
 from servers import Pacs, Service, dicom_settings, free_port, referenced, send, until
 from tksg.bundle.manifest import Bundle
+from tksg.drafting.chest_check.check import CHEST_CHECK, ChestCheck
 from tksg.records import Record
 from tksg.reporter import Reporter
+from tksg_calibration.chest_check.fit import accepting
+from tksg_train.checkpoints import best_model, read_run
 
 DOCUMENTS = ["sr", "pdf", "pdf-dicom", "hl7", "fhir"]
 
@@ -62,7 +67,7 @@ def test_a_bundle_gives_the_recorded_probabilities_decisions_and_words(name, tol
 
 
 def test_a_run_is_exported_to_the_same_model(site, expected):
-    shutil.copy(site / "float/screen.safetensors", site / "run")  # as `train --from` does; a new one is slow to fit
+    (site / "run" / CHEST_CHECK).write_bytes(save(accepting(ChestCheck.shipped())))  # a new one is slow to fit
     tksg("export", site / "run", "--dataset", site / "data/manifest.csv", "--out", site / "new")
     for record, before in zip(raw_drafts(site / "new", site), expected["float"], strict=True):
         assert (record.status, record.report) == (before["status"], before["raw"])
@@ -78,9 +83,22 @@ def test_a_run_resumes_from_its_last_epoch(site):
 
 def test_a_bundle_is_trained_further(site):
     assert train(site, "further", "--from", site / "float", "--epochs", 1).exit_code == 0
-    (epoch,) = lines(site / "further/metrics.jsonl")
-    assert epoch["report_loss"] < lines(site / "run/metrics.jsonl")[0]["report_loss"] / 2
-    assert json.loads((site / "further/run.json").read_text())["start"] == Bundle.open(site / "float").hash
+    old, new = (read_run(site / name) for name in ("run", "further"))  # the bundle was exported from the first
+    assert new.start == Bundle.open(site / "float").hash
+    before, after = (best_model(site / name).state_dict() for name in ("run", "further"))
+    words = [word for word in old.vocabulary if word in new.vocabulary]
+    by_word = 0
+    for name, weights in before.items():
+        trained = after[name]
+        if weights.ndim == 2 and len(weights) == len(old.vocabulary):
+            weights, trained = (
+                weights[[*map(old.vocabulary.index, words)]],
+                trained[[*map(new.vocabulary.index, words)]],
+            )
+            by_word += 1
+        if weights.ndim == 2 and weights.std() > 0.05:  # one short epoch moves each by less than that
+            assert np.corrcoef(weights.flatten(), trained.flatten())[0, 1] > 0.9, name
+    assert by_word
 
 
 def test_a_record_is_migrated_whole_and_keeps_its_revision(site, expected):
