@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tksg.atomic_files import PRIVATE_FOLDER
 from tksg.errors import TksgError, needs_extra
 from tksg_cli.label import ChexbertOption, VocabularyOption, load_chexbert
 
@@ -23,7 +24,7 @@ def make_results_folder(out: Path) -> None:
 
     if (out / MANIFEST).exists() and (out / WEIGHTS).exists():
         raise TksgError(f"{out} is a bundle, which must not hold patients' reports. Choose another --out.")
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    out.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
 
 
 def optional_scores(stack: ExitStack, meteor: bool, bertscore: Path | None, layer: int | None) -> "OptionalScores":

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from tksg.atomic_files import replacing
+from tksg.atomic_files import PRIVATE_FOLDER, replacing
 from tksg.datasets.labels import check_ids
 from tksg.datasets.loading import Example
 from tksg.errors import TksgError, listing
@@ -46,7 +46,7 @@ def write_sheet(folder: Path, studies: Sequence[Example], systems: Sequence[Syst
             item = f"r{random.getrandbits(48):012x}"  # a letter first, or a spreadsheet may make a number of it
             items[item] = Item(patient=study.patient, study=study.id, systems=authors[draft])
             rows.append([item, study.id, study.accession, study.whole_report, draft or "(no report)", "", "", ""])
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     with replacing(folder / KEY) as file:
         file.write(Key(items=items).model_dump_json(indent=1).encode())
     write_table(folder / SHEET, ["item", "study", "accession", "reference", "draft", *CRITERIA], rows)
