@@ -99,12 +99,7 @@ def test_it_has_the_figures_of_its_model_card(data):
         assert (int(positives), float(area)) == pytest.approx(tuple(map(float, stated[name][:2])), abs=0.021)
     for name, tolerance in ("Mean AUROC", 0.005), ("Mean F1", 0.03):
         assert float(whole[name]) == pytest.approx(float(stated[name][0]), abs=tolerance)
-    for name in (
-        "Reported",
-        "Normal, with a disease named",
-        "Normal, and `likely normal`",
-        "Abnormal, and `likely normal`",
-    ):
+    for name in whole.keys() - {"Mean AUROC", "Mean F1"}:
         assert int(whole[name].split()[0]) == pytest.approx(int(stated[name][0].split()[0]), abs=8)
 
 
