@@ -1,5 +1,6 @@
 """Trains the starter model anew: python -m tksg_bench.starter DATA WORK. A run that was stopped resumes."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,7 @@ def main(data: Path, work: Path) -> None:
     for name, arguments in steps.items():
         if not (work / name / "manifest.json").exists():
             command = [sys.executable, "-m", "tksg_cli", *map(str, arguments), "--out", str(work / name)]
-            if status := subprocess.run(command, check=False).returncode:
+            if status := subprocess.run(command, check=False, env=os.environ | {"TKSG_SITE_KEY": "public"}).returncode:
                 raise typer.Exit(status)
 
 

@@ -16,7 +16,7 @@ from transformers import Dinov2Config, Dinov2Model
 
 import tksg as runtime
 from commands import tksg
-from tiny import SETTINGS, chest, write_dataset
+from tiny import HEARTS, SETTINGS, chest, write_dataset
 from tksg.backends.gpu.stand_in import StandInBackend
 from tksg.backends.self_test import self_test
 from tksg.bundle.manifest import Bundle
@@ -122,7 +122,7 @@ def test_a_finding_is_added_by_editing_the_table_alone(tmp_path):
     (copy / "findings.toml").write_text((source / "findings.toml").read_text() + HERNIA)
     rows = read_table(dataset, ["study"])
     for row in rows:
-        row["report"] = row["report"].replace("pleural effusion", "hiatal hernia")
+        row["report"] = row["report"].replace(HEARTS[0], "No hiatal hernia.").replace(HEARTS[1], "Hiatal hernia.")
     write_table(dataset, list(rows[0]), (row.values() for row in rows))
     (tmp_path / "check").mkdir()
     accept(tmp_path / "check")
@@ -136,5 +136,5 @@ app(["export", "run", "--out", "bundle", "--parity-studies", "2"], standalone_mo
     subprocess.run([sys.executable, "-c", script], cwd=copy.parent, check=True)
     tksg("report", films(tmp_path), "--model", copy.parent / "bundle", "--out", tmp_path / "out")
     found = records(tmp_path / "out")
-    assert [record["findings"]["Hernia"]["present"] is True for record in found] == [False, False, True, True]
-    assert ["hiatal hernia." in record["impression"].lower() for record in found] == [False, False, True, True]
+    assert [record["findings"]["Hernia"]["present"] is True for record in found] == [False, True, False, True]
+    assert ["hiatal hernia." in record["impression"].lower() for record in found] == [False, True, False, True]
