@@ -12,7 +12,6 @@ from tksg.records import Side, Zone
 # Every vocabulary starts with these. The tags of its plans follow, then the full stop, then the words.
 MARKS = ("<pad>", "<start>", "<end>", "<unk>", "<sentence>")
 PAD, START, END, UNKNOWN, SENTENCE = range(len(MARKS))
-NORMAL = 6  # in a bundle of format 1, the tag that opens a plan with no finding
 _TAGS = ("present", "possible", "clear", "ratio", *get_args(Side), *get_args(Zone), *FINDINGS)
 SPECIAL = (*MARKS, *(f"<{tag}>" for tag in _TAGS if tag != NO_FINDING), ".")
 
