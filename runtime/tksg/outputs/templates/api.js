@@ -33,8 +33,10 @@ async function call(path, options = {}) {
     await asking;
     const token = tokens().getItem("token");
     const bytes = String.fromCharCode(...new TextEncoder().encode(token ?? "")); // a header holds no wider characters
-    const response = await fetch(path, { ...options, headers: token ? { Authorization: `Bearer ${bytes}` } : {} })
-      .catch(() => Promise.reject(new Error(`tksg ${MODE === "review" ? "review" : "serve"} does not answer.`)));
+    const response = await fetch(path, {
+      ...options,
+      headers: token ? { Authorization: `Bearer ${bytes}` } : {},
+    }).catch(() => Promise.reject(new Error(`tksg ${MODE === "review" ? "review" : "serve"} does not answer.`)));
     if (response.ok) return response;
     if (response.status !== 401) {
       const body = await response.json().catch(() => ({}));

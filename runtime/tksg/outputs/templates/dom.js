@@ -34,7 +34,8 @@ const wasRead = (row) => !["failed", "refused"].includes(row.group);
 const groupName = (group) => (wasRead({ group }) ? capital(group) : `Not read: ${group}`);
 const badge = (group) => make(`b.badge.${group.replace(" ", "-")}`, {}, groupName(group));
 const priorityOf = (row) => "priority" in row && make("span.dim", {}, `Priority ${row.priority.toFixed(2)}`);
-const visitOf = (row) => [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date)].filter(Boolean);
+const visitOf = (row) =>
+  [!row.patient && "No patient id", row.accession && `Acc. ${row.accession}`, dated(row.date)].filter(Boolean);
 const nameOf = (row) => (row.patient ? `Patient ${row.patient}` : `Study ${row.study}`);
 
 // One line for each topic, across the top of the page. Without a message, it goes.

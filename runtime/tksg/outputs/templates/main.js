@@ -14,14 +14,16 @@ function follow({ afresh = false, closeIfHidden = false } = {}) {
   place = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   if (afresh || FILTERS.some((name) => place[name] !== before[name])) {
     applyFilters(place);
-    if (closeIfHidden && !list.found.some((row) => row.key === place.study)) { // or it would pass for the one searched for
+    if (closeIfHidden && !list.found.some((row) => row.key === place.study)) {
+      // or it would pass for the one searched for
       delete place.study;
       history.replaceState(null, "", addressOf(place));
     }
     showRows();
   }
   if (afresh || place.study !== before.study) openStudy(list.byKey.get(place.study));
-  if (place.study && !list.byKey.has(place.study) && MODE !== "service") raise("study", "The study in the address is not in this folder.");
+  if (place.study && !list.byKey.has(place.study) && MODE !== "service")
+    raise("study", "The study in the address is not in this folder.");
   revealRow();
 }
 
@@ -38,13 +40,31 @@ function search() {
 
 const press = (id) => () => byId(id).click();
 const decideFocused = (decision) => () => focusedFinding()?.querySelector(`.decide[value=${decision}]`)?.click();
-const LIST_KEYS = { j: () => step(1), k: () => step(-1), arrowdown: () => step(1), arrowup: () => step(-1), "/": search, "?": press("help") };
+const LIST_KEYS = {
+  j: () => step(1),
+  k: () => step(-1),
+  arrowdown: () => step(1),
+  arrowup: () => step(-1),
+  "/": search,
+  "?": press("help"),
+};
 const STUDY_KEYS = {
-  arrowright: () => showFilm(viewer.active.index + 1), arrowleft: () => showFilm(viewer.active.index - 1),
+  arrowright: () => showFilm(viewer.active.index + 1),
+  arrowleft: () => showFilm(viewer.active.index - 1),
   ...Object.fromEntries([..."123456789"].map((digit) => [digit, () => showFilm(digit - 1)])),
-  "+": press("zoom-in"), "=": press("zoom-in"), "-": press("zoom-out"), 0: press("reset"), i: press("invert"),
-  b: press("pair"), e: press("evidence"), c: press("copy"), p: press("print"), d: () => editor.focus(),
-  f: (event) => focusFinding(event.shiftKey ? -1 : 1), a: decideFocused("present"), r: decideFocused("absent"),
+  "+": press("zoom-in"),
+  "=": press("zoom-in"),
+  "-": press("zoom-out"),
+  0: press("reset"),
+  i: press("invert"),
+  b: press("pair"),
+  e: press("evidence"),
+  c: press("copy"),
+  p: press("print"),
+  d: () => editor.focus(),
+  f: (event) => focusFinding(event.shiftKey ? -1 : 1),
+  a: decideFocused("present"),
+  r: decideFocused("absent"),
 };
 const PANS = { arrowleft: [60, 0], arrowright: [-60, 0], arrowup: [0, 60], arrowdown: [0, -60] };
 
@@ -69,7 +89,13 @@ byId("help").onclick = () => byId("keys").showModal();
 
 async function exportLabels() {
   await Promise.all([...unsaved.values()].map((edit) => edit.save()));
-  fill(byId("exported"), await callForJson("labels", { method: "POST" }).then((answer) => answer.detail, (error) => error.message));
+  fill(
+    byId("exported"),
+    await callForJson("labels", { method: "POST" }).then(
+      (answer) => answer.detail,
+      (error) => error.message,
+    ),
+  );
 }
 
 async function start() {

@@ -8,15 +8,41 @@ async function showStatus() {
   setTimeout(showStatus, POLL);
   if (JSON.stringify(status) === lastStatus) return;
   lastStatus = JSON.stringify(status);
-  fill(byId("health"),
-    make("p", {}, make(`b.badge.${status.status === "ok" ? "likely-normal" : "abnormal"}`, {}, status.status === "ok" ? "Healthy" : capital(status.status))),
+  fill(
+    byId("health"),
+    make(
+      "p",
+      {},
+      make(
+        `b.badge.${status.status === "ok" ? "likely-normal" : "abnormal"}`,
+        {},
+        status.status === "ok" ? "Healthy" : capital(status.status),
+      ),
+    ),
     status.reasons.map((reason) => make("p.note", {}, reason)),
     status.silent && make("p", {}, "Silent mode: drafts are kept for the audit, and shown to nobody."),
-    status.model && make("p.dim", {}, `Model ${status.model.name}, on ${status.backend}`));
-  fill(byId("queues"), Object.entries(status.queues ?? {}).map(([name, count]) =>
-    make("tr", {}, make("th", { scope: "row" }, capital(name)), make("td", {}, count.toLocaleString("en")))));
-  fill(byId("failures"), status.failures?.length === 0 ? "None." : status.failures?.map((failure) =>
-    make("p", {}, make("span.dim", {}, `${dated(failure.time)} `), make("bdi", {}, failure.what), `: ${failure.reason}`)));
+    status.model && make("p.dim", {}, `Model ${status.model.name}, on ${status.backend}`),
+  );
+  fill(
+    byId("queues"),
+    Object.entries(status.queues ?? {}).map(([name, count]) =>
+      make("tr", {}, make("th", { scope: "row" }, capital(name)), make("td", {}, count.toLocaleString("en"))),
+    ),
+  );
+  fill(
+    byId("failures"),
+    status.failures?.length === 0
+      ? "None."
+      : status.failures?.map((failure) =>
+          make(
+            "p",
+            {},
+            make("span.dim", {}, `${dated(failure.time)} `),
+            make("bdi", {}, failure.what),
+            `: ${failure.reason}`,
+          ),
+        ),
+  );
 }
 
 async function tryFilms({ target }) {

@@ -11,7 +11,9 @@ class Picture {
 
   get half() {
     if (this.smaller) return this.smaller;
-    const { columns: wide, samples } = this, columns = wide >> 1, rows = this.rows >> 1;
+    const { columns: wide, samples } = this,
+      columns = wide >> 1,
+      rows = this.rows >> 1;
     const means = new Uint16Array(columns * rows);
     for (let y = 0, to = 0; y < rows; y++) {
       for (let x = 0, at = 2 * y * wide; x < columns; x++, at += 2) {
@@ -27,7 +29,9 @@ class Picture {
   }
 
   shaded(shades, left, top, columns, rows) {
-    const image = new ImageData(columns, rows), pixels = new Uint32Array(image.data.buffer), { samples } = this;
+    const image = new ImageData(columns, rows),
+      pixels = new Uint32Array(image.data.buffer),
+      { samples } = this;
     for (let y = 0, to = 0; y < rows; y++) {
       for (let x = 0, at = (top + y) * this.columns + left; x < columns; x++) pixels[to++] = shades[samples[at++]];
     }
@@ -46,13 +50,25 @@ async function preview(film) {
   const context = make("canvas", { width, height }).getContext("2d", { willReadFrequently: true });
   context.drawImage(image, 0, 0);
   const { data } = context.getImageData(0, 0, width, height);
-  return new Picture(width, height, new Uint16Array(width * height).map((_, at) => 257 * data[4 * at]));
+  return new Picture(
+    width,
+    height,
+    new Uint16Array(width * height).map((_, at) => 257 * data[4 * at]),
+  );
 }
 
 function fullFilm(study, film) {
   const address = `studies/${study.key}/films/${film.number}?revision=${study.revision}`;
-  const loading = fullFilms.get(address) ?? call(address).then(async (response) => new Picture(
-    +response.headers.get("Columns"), +response.headers.get("Rows"), new Uint16Array(await response.arrayBuffer())));
+  const loading =
+    fullFilms.get(address) ??
+    call(address).then(
+      async (response) =>
+        new Picture(
+          +response.headers.get("Columns"),
+          +response.headers.get("Rows"),
+          new Uint16Array(await response.arrayBuffer()),
+        ),
+    );
   fullFilms.delete(address);
   fullFilms.set(address, loading);
   if (fullFilms.size > KEPT_FILMS) fullFilms.delete(fullFilms.keys().next().value);
@@ -77,9 +93,15 @@ class Pane {
   }
 
   async load() {
-    const { film, study } = this, original = MODE === "review" && !film.problem;
+    const { film, study } = this,
+      original = MODE === "review" && !film.problem;
     this.describe(original ? "loading" : "");
-    const small = film.jpeg && preview(film).then((picture) => this.picture || this.show(picture, original ? "loading" : ""), () => {});
+    const small =
+      film.jpeg &&
+      preview(film).then(
+        (picture) => this.picture || this.show(picture, original ? "loading" : ""),
+        () => {},
+      );
     if (!original) return small;
     try {
       await new Promise((resolve) => setTimeout(resolve, 40)); // a held key passes over studies faster than films decode
@@ -98,15 +120,24 @@ class Pane {
   }
 
   describe(stage) {
-    const { film, picture } = this, size = picture && `${picture.columns} × ${picture.rows}`;
+    const { film, picture } = this,
+      size = picture && `${picture.columns} × ${picture.rows}`;
     const missing = MODE === "file" ? "no preview here: tksg review opens the file" : "no picture";
     const quality = { full: size, loading: "loading the full film", "": picture ? `preview, ${size}` : missing }[stage];
     const problem = film.problem !== film.reason && film.problem;
     this.element.dataset.stage = stage;
-    fill(this.caption, make("span", {}, `${filmLabel(film, this.index)} · `, make("bdi", {}, film.name), ` · ${quality}`),
+    fill(
+      this.caption,
+      make("span", {}, `${filmLabel(film, this.index)} · `, make("bdi", {}, film.name), ` · ${quality}`),
       film.reason && make("span.note", {}, film.reason),
-      problem && make("span.warning", {}, `${problem}${picture ? " This is the preview that was kept with the draft." : ""} `,
-        make("bdi", {}, film.path)));
+      problem &&
+        make(
+          "span.warning",
+          {},
+          `${problem}${picture ? " This is the preview that was kept with the draft." : ""} `,
+          make("bdi", {}, film.path),
+        ),
+    );
   }
 
   reset() {
@@ -122,9 +153,11 @@ class Pane {
 
   // Where the film lies on the stage, in CSS pixels.
   get frame() {
-    const { clientWidth, clientHeight } = this.stage, { columns, rows } = this.picture;
+    const { clientWidth, clientHeight } = this.stage,
+      { columns, rows } = this.picture;
     const scale = this.zoom * Math.min(clientWidth / columns, clientHeight / rows);
-    const width = scale * columns, height = scale * rows;
+    const width = scale * columns,
+      height = scale * rows;
     return { left: clientWidth / 2 - this.x * width, top: clientHeight / 2 - this.y * height, width, height };
   }
 
@@ -152,18 +185,30 @@ class Pane {
     cancelAnimationFrame(this.pending);
     this.pending = null;
     if (!this.picture || !this.stage.clientWidth || !this.stage.clientHeight) return;
-    const { canvas, frame } = this, ratio = devicePixelRatio;
+    const { canvas, frame } = this,
+      ratio = devicePixelRatio;
     for (const [name, value] of Object.entries(frame)) this.marks.style[name] = `${value}px`;
     this.stage.classList.toggle("zoomed", this.zoom > 1);
     canvas.width = this.stage.clientWidth * ratio;
     canvas.height = this.stage.clientHeight * ratio;
     const picture = this.picture.atLeast(frame.width * ratio);
-    const across = (frame.width * ratio) / picture.columns, down = (frame.height * ratio) / picture.rows;
+    const across = (frame.width * ratio) / picture.columns,
+      down = (frame.height * ratio) / picture.rows;
     const column = (x) => clamp(Math.floor((x - frame.left * ratio) / across), 0, picture.columns);
     const row = (y) => clamp(Math.floor((y - frame.top * ratio) / down), 0, picture.rows);
-    const left = column(0), top = row(0), columns = column(canvas.width + across) - left, rows = row(canvas.height + down) - top;
-    canvas.getContext("2d").drawImage(picture.shaded(this.table(), left, top, columns, rows),
-      frame.left * ratio + left * across, frame.top * ratio + top * down, columns * across, rows * down);
+    const left = column(0),
+      top = row(0),
+      columns = column(canvas.width + across) - left,
+      rows = row(canvas.height + down) - top;
+    canvas
+      .getContext("2d")
+      .drawImage(
+        picture.shaded(this.table(), left, top, columns, rows),
+        frame.left * ratio + left * across,
+        frame.top * ratio + top * down,
+        columns * across,
+        rows * down,
+      );
   }
 
   // An opaque grey pixel for each sample.
@@ -189,19 +234,28 @@ class Pane {
       const last = pointers.get(event.pointerId);
       if (!last) return;
       pointers.set(event.pointerId, event);
-      const across = event.x - last.x, down = event.y - last.y;
+      const across = event.x - last.x,
+        down = event.y - last.y;
       const finger = [...pointers.values()].find((other) => other !== event);
       const spread = (point) => Math.hypot(point.x - finger.x, point.y - finger.y) || 1;
       if (finger) this.zoomBy(spread(event) / spread(last));
       else if (event.buttons & 2 || event.shiftKey) this.setWindow(this.level + down / 600, this.width + across / 400);
       else this.pan(across, down);
     };
-    stage.addEventListener("wheel", (event) => {
-      if (!event.ctrlKey && byId("study").scrollHeight > byId("study").clientHeight) return; // the wheel scrolls then
-      event.preventDefault();
-      const box = stage.getBoundingClientRect();
-      this.zoomBy(2 ** (-clamp(event.deltaY, -100, 100) / 300), event.x - box.x - box.width / 2, event.y - box.y - box.height / 2);
-    }, { passive: false });
+    stage.addEventListener(
+      "wheel",
+      (event) => {
+        if (!event.ctrlKey && byId("study").scrollHeight > byId("study").clientHeight) return; // the wheel scrolls then
+        event.preventDefault();
+        const box = stage.getBoundingClientRect();
+        this.zoomBy(
+          2 ** (-clamp(event.deltaY, -100, 100) / 300),
+          event.x - box.x - box.width / 2,
+          event.y - box.y - box.height / 2,
+        );
+      },
+      { passive: false },
+    );
   }
 }
 
@@ -219,12 +273,18 @@ function showTools() {
 
 // The film, and with `paired` the one after it. A pane that stays keeps its zoom and window.
 function showFilm(index) {
-  const { study } = viewer, count = study.films.length;
+  const { study } = viewer,
+    count = study.films.length;
   if (!study.films[index]) return;
   const first = viewer.paired ? clamp(index, 0, Math.max(count - 2, 0)) : index;
   const wanted = viewer.paired && count > 1 ? [first, first + 1] : [first];
-  viewer.panes = wanted.map((at) => viewer.panes.find((pane) => pane.study === study && pane.index === at) ?? new Pane(study, at));
-  fill(byId("panes"), viewer.panes.map((pane) => pane.element));
+  viewer.panes = wanted.map(
+    (at) => viewer.panes.find((pane) => pane.study === study && pane.index === at) ?? new Pane(study, at),
+  );
+  fill(
+    byId("panes"),
+    viewer.panes.map((pane) => pane.element),
+  );
   [...byId("strip").children].forEach((tab, at) => (tab.ariaPressed = wanted.includes(at)));
   byId("pair").ariaPressed = viewer.paired;
   activate(viewer.panes.find((pane) => pane.index === index));
@@ -234,9 +294,17 @@ function showFilm(index) {
 
 function showFilms(study) {
   viewer.study = study;
-  fill(byId("strip"), study.films.map((film, index) => make("button", { onclick: () => showFilm(index) },
-    film.jpeg && make("img", { src: jpegAddress(film), alt: "" }),
-    make("span", {}, filmLabel(film, index), film.problem && make("span.note", {}, "File moved or changed")))));
+  fill(
+    byId("strip"),
+    study.films.map((film, index) =>
+      make(
+        "button",
+        { onclick: () => showFilm(index) },
+        film.jpeg && make("img", { src: jpegAddress(film), alt: "" }),
+        make("span", {}, filmLabel(film, index), film.problem && make("span.note", {}, "File moved or changed")),
+      ),
+    ),
+  );
   byId("strip").hidden = byId("pair").hidden = study.films.length < 2;
   showFilm(0);
 }
@@ -245,8 +313,10 @@ new ResizeObserver(() => viewer.panes.forEach((pane) => pane.redraw())).observe(
 byId("zoom-in").onclick = () => viewer.active.zoomBy(1.5);
 byId("zoom-out").onclick = () => viewer.active.zoomBy(1 / 1.5);
 byId("reset").onclick = () => viewer.active.reset();
-byId("invert").onclick = () => viewer.active.setWindow(viewer.active.level, viewer.active.width, !viewer.active.inverted);
-byId("level").oninput = byId("width").oninput = () => viewer.active.setWindow(+byId("level").value, +byId("width").value);
+byId("invert").onclick = () =>
+  viewer.active.setWindow(viewer.active.level, viewer.active.width, !viewer.active.inverted);
+byId("level").oninput = byId("width").oninput = () =>
+  viewer.active.setWindow(+byId("level").value, +byId("width").value);
 byId("pair").onclick = () => {
   viewer.paired = !viewer.paired;
   showFilm(viewer.active.index);
