@@ -7,7 +7,7 @@ from typing import Literal, Self
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tksg.atomic_files import replacing, sync_folder
+from tksg.atomic_files import PRIVATE_FOLDER, replacing, sync_folder
 from tksg.errors import TksgError, printable
 from tksg.inputs.digests import file_digest
 from tksg.outputs.layout import CORRECTIONS, file_stem
@@ -86,7 +86,7 @@ class Corrections:
 
     def save(self, record: Record, edit: Edit) -> Correction:
         films = sorted(filter(None, (image.digest or file_digest(image.path) for image in record.images)))
-        self.folder.mkdir(0o700, exist_ok=True)
+        self.folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
         with FileLock(self.folder / ".lock", mode=0o600):  # two `tksg review` may serve one folder
             current = self.read(record.study)
             if edit.replaces != (current.number if current else 0):
