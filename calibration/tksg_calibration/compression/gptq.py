@@ -20,7 +20,8 @@ def round_matrix(weight: Floats, covariance: Floats) -> tuple[NDArray[np.int8], 
     rows = taps.reshape(len(weight), -1)
     pairs = np.add.reduceat(rows, np.arange(0, rows.shape[1], 2), axis=1)
     scale = np.maximum(np.abs(rows).max(1), np.abs(pairs).max(1)).clip(1e-12) / LIMIT
-    damped = covariance.astype(float) + (DAMPING * covariance.diagonal().mean() + 1e-12) * np.eye(width)
+    lack = max(0, -np.linalg.eigvalsh(covariance)[0])  # rounding leaves some where the inputs hardly vary
+    damped = covariance.astype(float) + (DAMPING * abs(covariance.diagonal().mean()) + 2 * lack + 1e-12) * np.eye(width)
     factor = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]  # upper triangular: damped = factor factor^T
     carry = (factor / factor.diagonal()).T.astype(np.float32, order="C")  # [j, i]: of column i's error, into j
 
