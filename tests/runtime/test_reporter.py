@@ -103,8 +103,8 @@ def test_what_else_is_on_a_disc_is_skipped_with_its_reason(reporter, tmp_path):
         "dose": "Radiation Dose SR",
         "state": "Presentation State",
         "sheet": "dose report",
-        "splash.png": "viewer",
-        "icon.png": "icon",
+        "splash.png": "preview",
+        "icon.png": "preview",
         ".DS_Store": "macOS",
         "._x.png": "macOS",
         "view.exe": "not a DICOM",
@@ -117,6 +117,9 @@ def test_what_else_is_on_a_disc_is_skipped_with_its_reason(reporter, tmp_path):
     assert reasons(reports).keys() == expected.keys()
     for name, reason in reasons(reports).items():
         assert expected[name] in reason
+    (tmp_path / "DICOMDIR").unlink()  # outside a disc, a picture is not taken for a preview
+    elsewhere = reasons(reporter.report(tmp_path))
+    assert ("viewer" in elsewhere["splash.png"], "icon" in elsewhere["icon.png"]) == (True, True)
 
 
 def test_an_unreadable_file_fails_its_study_and_no_other(reporter, tmp_path):
