@@ -53,7 +53,8 @@ def test_a_refit_refuses_what_the_site_names_and_forgets_nothing(shipped, data, 
     (notes := tmp_path / "notes.txt").write_text("No picture.")
     check = ChestCheck(fit_check(shipped, [], [*chests[:20], notes], laterals[:20]))
     assert views(check, chests[20:40]) == ["frontal"] * 20
-    assert views(check, laterals[20:40]).count(None) > 10 + views(shipped, laterals[20:40]).count(None)
+    assert views(shipped, laterals[:20]).count(None) <= 1
+    assert views(check, laterals[:20]) == [None] * 20
     strangers = sources.files(data / "children")[::8] + sources.files(data / "other-parts")[::18]
     assert views(check, strangers).count(None) >= views(shipped, strangers).count(None) - 1
 

@@ -56,7 +56,8 @@ def framing(lungs: Floats | None, rng: Generator, tilt: float, loose: bool = Fal
         part += rng.uniform(0, 0.2, 4) * (-1, -0.5, 1, 1)
     elif not loose and rng.random() < 0.2:
         part = (USUAL_LUNGS if lungs is None else lungs) + rng.uniform(0.01, 0.13, 4) * (-1, -1, 1, 1.5)
-    if lungs is not None and rng.random() < 0.22:
+    uncut = part.copy()
+    if lungs is not None and rng.random() < 0.25:
         for edge in rng.choice(4, rng.choice((1, 1, 1, 2)), replace=False):
             depth = rng.uniform(0, 0.42 if edge % 2 else 0.3) * (lungs[2 + edge % 2] - lungs[edge % 2])
             part[edge] = lungs[edge] + (depth if edge < 2 else -depth)
@@ -67,8 +68,11 @@ def framing(lungs: Floats | None, rng: Generator, tilt: float, loose: bool = Fal
             ((share, 1), (1, share), np.clip(rng.normal(share + 0.05, 0.05, 2), 0.6, 0.97))[rng.integers(3)]
         )
     corner = (1 - size) * (0.5 if rng.random() < 0.5 else rng.integers(0, 3, 2) / 2)
+    window = np.append(corner, corner + size)
+    if (part != uncut).any() and rng.random() < 0.4:  # a shutter hides the part, and the rest stays where it was
+        window = np.clip((part - np.tile(uncut[:2], 2)) / np.tile(uncut[2:] - uncut[:2], 2), 0, 1)
     radians = np.radians(rng.normal(0, tilt)) * (rng.random() < 0.6)
-    return Framing(part.astype(np.float32), np.append(corner, corner + size).astype(np.float32), radians)
+    return Framing(part.astype(np.float32), window.astype(np.float32), radians)
 
 
 def reshaped(sources: Floats, heart: Floats | None, rng: Generator) -> Floats:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 MOST_FILMS, LEAST_FRONTALS = 2000, 20
 USES, MOST_SAMPLES = 16, 6000  # varied copies of one film, and of all the films of one sort
+PLAIN_USES = 8
 RECALLED = 600  # features drawn from each known cloud, on which the heads must keep their answers
 COMPONENTS, REACH_PERCENTILE, REACH_SLACK = 32, 99, 1.15
 SURE, RARE = 0.9, 0.1  # the probability of a fault, and the share of a site's films that have it
@@ -63,6 +64,9 @@ def fit_check(
     features, labels = np.stack(rows), np.array(kinds)
 
     recalled, recalled_kinds = _recall(heads, rng)
+    named = np.tile(np.arange(len(plain)), PLAIN_USES)  # the pictures as they came count most
+    features, labels = np.concatenate([features, features[named]]), np.append(labels, labels[named])
+    mirrored += [0.0] * len(named)
     answers = np.concatenate([np.eye(len(Kind), dtype=np.float32)[labels], _softmax(linear(recalled, heads.kinds))])
     voting = _refit(heads.kinds, np.concatenate([features, recalled]), answers)
 
@@ -73,7 +77,8 @@ def fit_check(
     traits = heads.traits.copy()
     traits[:, MIRRORED] = pair[:, 1] - pair[:, 0]
 
-    new = clouds(features[labels != Kind.OTHER], labels[labels != Kind.OTHER])
+    chest = np.flatnonzero(labels[: len(rows)] != Kind.OTHER)
+    new = clouds(features[chest], labels[chest])
     joined = {name: np.concatenate([getattr(heads, name), values]) for name, values in new.items()}
     return stored(check.arrays["graph"].tobytes(), Heads(voting, traits, **joined))
 

@@ -25,7 +25,7 @@ from tksg_calibration.chest_check.model import ChestNet
 from tksg_calibration.chest_check.samples import HELD_SIDE, Film, Sample, sample
 
 BATCH, RATE, SAVE_EVERY = 32, 2e-3, 100
-STAGES = (0, 0.075, 0.25, 1)  # shares of the run: films with all masks, then those with any, then all pictures
+STAGES = (0, 0.06, 0.2, 1)  # shares of the run: films with all masks, then those with any, then all pictures
 OWN_TRUST = 0.4  # in the masks that the network drew
 
 

@@ -82,7 +82,7 @@ def sample(film: Film, rng: Generator, faults: float) -> Sample:
     frame = framing(box, rng, tilt=7 if film.kind in (Kind.FRONTAL, Kind.CHILD) else 14, loose=film.kind is Kind.CHILD)
     sources, margin = reshaped(frame.sources(), film.heart, rng), frame.margin()
     picture = sampled(film.picture, sources, int(rng.choice((cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE))))
-    if film.kind in (Kind.FRONTAL, Kind.CHILD) and rng.random() < 0.2:
+    if film.kind in (Kind.FRONTAL, Kind.CHILD) and rng.random() < 0.3:
         picture = sickened(picture, rng)
     if rng.random() < 0.85:
         picture = cluttered(processed(picture, rng), rng)

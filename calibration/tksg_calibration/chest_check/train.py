@@ -17,7 +17,7 @@ from tksg.arrays import Arrays
 from tksg.atomic_files import replacing
 from tksg.bundle.manifest import Bundle, staged
 from tksg.drafting.chest_check import version_1
-from tksg.drafting.chest_check.check import CHEST_CHECK, MIRRORED, Heads
+from tksg.drafting.chest_check.check import CHEST_CHECK, CUT, Heads
 from tksg.drafting.chest_check.network import SIDE, Kind, Network
 from tksg.errors import TksgError
 from tksg_calibration.chest_check import sources
@@ -27,9 +27,9 @@ from tksg_calibration.chest_check.model import ChestNet
 from tksg_calibration.chest_check.samples import sample, synthetic
 from tksg_calibration.chest_check.sources import Source
 
-STEPS = 5200
+STEPS = 6500
 CLOUD_SAMPLES = 6000
-MIRROR_ODDS = -1.0  # log odds from which a film is flagged: a needless flag costs less than a wrong side
+CUT_ODDS = -0.8  # a target of 0.3, which is 5% of the lungs' height or width
 SITE_SHARE = 0.1  # of the samples, for each folder that a site adds
 
 
@@ -82,7 +82,7 @@ def exported(model: ChestNet, groups: Sequence[Group], rng: Generator, count: in
     samples = (sample(films[rng.integers(len(films))], rng, faults=0.3) for films in chosen)
     features, labels = map(np.array, zip(*((network(one.picture).features, one.kind) for one in samples), strict=True))
     kinds, traits = (torch.vstack([head.weight.T, head.bias]).detach().numpy() for head in (model.kinds, model.traits))
-    traits[-1, MIRRORED] -= MIRROR_ODDS
+    traits[-1, CUT] -= CUT_ODDS
     return stored(content, Heads(kinds, traits, **clouds(features, labels)))
 
 

@@ -167,6 +167,7 @@ def test_it_refuses_other_body_parts_slices_patterns_and_photographs(judge, samp
     assert [judge(picture).view for picture in pictures] == [None] * len(pictures)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_picture_that_is_not_numbers_never_passes(judge, chest):
     assert judge(np.where(chest > 0.9, np.nan, chest)).problem
 

@@ -22,6 +22,8 @@ from tksg.errors import TksgError
 FORMAT = 2
 CHEST_CHECK = "chest-check.safetensors"  # in a bundle that has its own
 SHIPPED = Path(__file__).with_name(CHEST_CHECK)
+LEAST_ODDS = (0, 1)  # log odds of a chest film, by view. Lateral films vary more, so more resembles one
+SURE_ODDS = 5  # log odds of mirroring, either way, within which the mirror image is judged too
 FAULT_ODDS = 1  # log odds against "no chest" from which a refusal names the fault
 MIRRORED, AP, CUT = (
     0,
@@ -43,7 +45,7 @@ class Heads:
     def kind(self, features: Floats) -> Kind:
         votes = linear(features, self.kinds)
         view, fault = Kind(int(votes[:2].argmax())), Kind(2 + int(votes[2:].argmax()))
-        if np.logaddexp.reduce(votes[:2]) > np.logaddexp.reduce(votes[2:]):
+        if np.logaddexp.reduce(votes[:2]) - np.logaddexp.reduce(votes[2:]) > LEAST_ODDS[view]:
             return view if self.remoteness(features, view) <= 1 else Kind.OTHER
         named = votes[fault] > votes[Kind.OTHER] + FAULT_ODDS and self.remoteness(features, fault) <= 1
         return fault if named else Kind.OTHER
@@ -86,14 +88,20 @@ class ChestCheck:
         if problem := emptiness(picture):
             return Verdict(None, problem)
         own, masks = self.network(picture)
-        kind, traits = self.heads.kind(own), linear(own, self.heads.traits) > 0
+        kind, traits = self.heads.kind(own), linear(own, self.heads.traits)
         if self._version_1 and features is not None and kind is not Kind.CHILD:
             verdict = version_1.judge(self._version_1, picture, features)
         elif kind is Kind.FRONTAL:
-            verdict = Verdict("frontal", mirrored=bool(traits[MIRRORED]))
+            verdict = Verdict("frontal", mirrored=self._mirrored(picture, traits[MIRRORED]))
         else:
             verdict = Verdict("lateral") if kind is Kind.LATERAL else Verdict(None, PROBLEMS[kind])
         if verdict.view != "frontal":
             return verdict
-        anatomy = read_anatomy(resized(picture, masks.shape[-1]), masks, traits[CUT].tolist(), verdict.mirrored)
-        return replace(verdict, projection="AP" if traits[AP] else "PA", anatomy=anatomy)
+        anatomy = read_anatomy(resized(picture, masks.shape[-1]), masks, (traits[CUT] > 0).tolist(), verdict.mirrored)
+        return replace(verdict, projection="AP" if traits[AP] > 0 else "PA", anatomy=anatomy)
+
+    def _mirrored(self, picture: Floats, odds: float) -> bool:
+        """A very sick chest can look a little wrong both ways round, so in doubt both are compared."""
+        if abs(odds) < SURE_ODDS:
+            odds -= linear(self.network(picture[:, ::-1]).features, self.heads.traits)[MIRRORED]
+        return bool(odds > 0)
