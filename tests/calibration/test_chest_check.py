@@ -100,7 +100,7 @@ def test_masks_sides_and_cuts_follow_the_picture(masked):
     made = [sample(masked, np.random.default_rng(seed), faults=0.2) for seed in range(150)]
     assert {one.kind for one in made} == {Kind.FRONTAL, Kind.UPSIDE_DOWN, Kind.SIDEWAYS, Kind.NEGATIVE}
     frontals = [one for one in made if one.kind == Kind.FRONTAL]
-    for one in frontals:
+    for one in (one for one in frontals if one.cut[[0, 2]].max() < 1):  # a deep cut can take a whole lung
         first, second, heart = one.masks.transpose(2, 0, 1) > 0.5
         assert np.argwhere(first)[:, 1].mean() < np.argwhere(second)[:, 1].mean()
         assert one.picture[::2, ::2][first].mean() < one.picture[::2, ::2][heart].mean()

@@ -86,7 +86,7 @@ def fit_check(
 def accepting(check: ChestCheck) -> Arrays:
     """A check for phantoms: all but blank and noise is a whole PA film that is not mirrored."""
     kinds, traits = np.zeros_like(check.heads.kinds), np.zeros_like(check.heads.traits)
-    kinds[-1, Kind.FRONTAL], traits[-1] = 4, -1
+    kinds[-1, Kind.FRONTAL], traits[-1] = 4, -10
     heads = replace(check.heads, kinds=kinds, traits=traits, reaches=np.full_like(check.heads.reaches, np.inf))
     return stored(check.arrays["graph"].tobytes(), heads)
 

@@ -18,6 +18,7 @@ EDGES = ("right lung edge", "apices", "left lung edge", "bases")  # beyond the p
 LEAST_AREA = 0.008  # of the picture: a smaller mask was not found
 LEAST_CONTRAST = 0.15  # across a border of the heart, as a share of that between the heart and the darker lung
 LEAST_HEIGHT = 0.55  # of one lung against the other. Below it, the chest wall is hidden where it is widest
+MOST_DOUBT = 0.35  # pixels that may or may not be heart, as a share of those that are. A clear film has 0.15
 RATIOS = (0.25, 0.85)  # beyond these, the masks are wrong
 
 
@@ -101,7 +102,7 @@ def _outline(logits: Floats) -> _Outline | None:
 
 def _ratio(picture: Floats, masks: Floats, widths: Floats, walls: Floats, heart: _Outline) -> Measurements:
     """The heart's width between upright tangents, over the chest's greatest width inside the ribs."""
-    if not np.isfinite(widths).any():
+    if not np.isfinite(widths).any() or (np.abs(masks[2]) < 1).sum() > MOST_DOUBT * (masks[2] > 0).sum():
         return Measurements()
     left, right, row = np.nanmin(heart.starts), np.nanmax(heart.ends), int(np.nanargmax(widths))
     ratio = float((right - left) / max(widths[row], 1))

@@ -9,7 +9,7 @@ DOWN, ACROSS = (np.mgrid[:SIDE, :SIDE] + 0.5) / SIDE
 
 
 def ellipse(x, y, wide, tall):
-    return 10 * (1 - np.hypot((ACROSS - x) / wide, (DOWN - y) / tall)).astype(np.float32)
+    return 25 * (1 - np.hypot((ACROSS - x) / wide, (DOWN - y) / tall)).astype(np.float32)
 
 
 def chest(heart_width=0.4, left_height=0.7):
@@ -47,6 +47,11 @@ def test_only_a_cut_at_the_apices_leaves_the_ratio(edge, part):
     found = read_anatomy(*chest(), np.eye(4, dtype=bool)[edge])
     assert found.not_shown == (part,)
     assert (found.measurements != Measurements()) == (part == "apices")
+
+
+def test_there_is_no_ratio_where_the_network_is_unsure_of_the_heart():
+    picture, masks = chest()
+    assert read_anatomy(picture, masks / 4, WHOLE).measurements == Measurements()
 
 
 def test_a_mirrored_film_names_no_side():

@@ -22,8 +22,9 @@ from tksg.errors import TksgError
 FORMAT = 2
 CHEST_CHECK = "chest-check.safetensors"  # in a bundle that has its own
 SHIPPED = Path(__file__).with_name(CHEST_CHECK)
-LEAST_ODDS = (0, 1)  # log odds of a chest film, by view. Lateral films vary more, so more resembles one
+LEAST_ODDS = (0, 2.5)  # log odds of a chest film, by view. Lateral films vary more, so more resembles one
 SURE_ODDS = 5  # log odds of mirroring, either way, within which the mirror image is judged too
+MIRROR_ODDS = -1  # from which a doubtful film is flagged: a needless flag costs less than a wrong side
 FAULT_ODDS = 1  # log odds against "no chest" from which a refusal names the fault
 MIRRORED, AP, CUT = (
     0,
@@ -102,6 +103,7 @@ class ChestCheck:
 
     def _mirrored(self, picture: Floats, odds: float) -> bool:
         """A very sick chest can look a little wrong both ways round, so in doubt both are compared."""
-        if abs(odds) < SURE_ODDS:
-            odds -= linear(self.network(picture[:, ::-1]).features, self.heads.traits)[MIRRORED]
-        return bool(odds > 0)
+        if abs(odds) >= SURE_ODDS:
+            return bool(odds > 0)
+        reflected = linear(self.network(picture[:, ::-1]).features, self.heads.traits)[MIRRORED]
+        return bool((odds - reflected) / 2 > MIRROR_ODDS)
