@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--service-user", default="tksg", help="who may read a bundle that root installs (tksg)")
     arguments = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     target = arguments.folder.resolve()
     previous = target.with_name(f"{target.name}.previous") if arguments.upgrade else None
     check_target(target, previous)
