@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shlex
 from datetime import date, timedelta
@@ -14,6 +15,7 @@ from commands import tksg
 from films import write_dicom
 from tksg.datasets.labels import read_codes
 from tksg.datasets.loading import read_split
+from tksg.findings import TABLE
 from tksg.tables import read_table, write_table
 
 GUIDE = Path(__file__).parents[2] / "docs/your-archive.md"
@@ -31,7 +33,8 @@ SIGNATURE = "Electronically signed by: A. Example, MD"
 def truth(data, tmp_path):
     """Writes the DICOM export, and returns each accession number's findings."""
     codes, found = read_codes(data / "iu-xray/sections.csv"), {}
-    for n, study in enumerate(read_split(data / "iu-xray", "test")[:STUDIES]):
+    studies = random.Random(0).sample(read_split(data / "iu-xray", "test"), STUDIES)  # the normal ones come first
+    for n, study in enumerate(studies):
         tags = {"StudyInstanceUID": f"1.2.{n}", "AccessionNumber": f"{n:07}", "PatientID": f"00{n}"}
         tags |= {"StudyDate": f"{date(2025, 3, 3) + timedelta(n // 8):%Y%m%d}", "PatientSex": "FM"[n % 2]}
         tags |= {"PatientBirthDate": f"{1935 + n % 60}0101", "ViewPosition": "PA" if n % 5 else "AP"}
@@ -41,7 +44,7 @@ def truth(data, tmp_path):
     return found
 
 
-def write_ris(path, truth, addendum_for=None):
+def write_ris(path, truth, addenda=()):
     rows = [[], ["Accession #", "MRN", "Exam", "Status", "Report Text"]]
     for accession, names in truth.items():
         n = int(accession)
@@ -53,8 +56,8 @@ def write_ris(path, truth, addendum_for=None):
             rows.append([*ids, "Preliminary", "Marked cardiomegaly. Large effusion."])
         if accession != UNREPORTED:
             rows += [[*ids, "Final", text] for text in (lines if n % 3 == 0 else ["\n".join(lines)])]
-        if accession == addendum_for:
-            rows.append([*ids, "Addendum", f"There is a right apical pneumothorax.\n{SIGNATURE}"])
+        if accession in addenda:
+            rows.append([*ids, "Addendum", f"{addenda[accession]}\n{SIGNATURE}"])
         if n % 50 == 0:
             rows.append([f"9{n:06}", f"00{n}", "CT HEAD", "Final", "No hemorrhage."])
     write_table(path, ["Radiology reports, March 2025"], rows)
@@ -78,25 +81,30 @@ def test_the_guides_commands_lead_from_two_exports_to_a_verdict(truth, tmp_path,
     drafts = {r["accession"]: r for r in records if r["status"] == "reported"}
     drafts = {name: drafts[name] for name in sorted(drafts.keys() - {OTHER_PATIENT, UNREPORTED})}
     assert len(drafts) > 0.9 * STUDIES
-    planted = next(name for name, record in drafts.items() if record["triage"] == "likely normal")
-    write_ris(tmp_path / "ris.xlsx", truth, addendum_for=planted)
+    *_, planted, missed = min(  # the most urgent finding that a draft rules out, in a cleared study if there is one
+        (record["triage"] != "likely normal", -TABLE[finding].urgency, name, finding)
+        for name, record in drafts.items()
+        for finding, found in record["findings"].items()
+        if found["state"] == "absent" and TABLE[finding].disease
+    )
+    write_ris(tmp_path / "ris.xlsx", truth, {planted: TABLE[missed].present})
+    truth[planted].add(missed)
 
     printed = tksg(*commands["audit"]).stdout
+    rows = read_table(tmp_path / "audit/counts.csv", ["by"])
+    counts = {row["finding"]: row for row in rows if row["by"] == "all"}
     for finding in WORDING:
         there = {name for name in drafts if finding in truth[name]}
         called = {name for name, record in drafts.items() if record["findings"][finding]["present"]}
-        assert (
-            f"{finding}: found {len(there & called)} of {len(there)}; {len(called - there)} of its {len(called)} "
-            in printed
-        )
+        assert f"{finding}: found {len(there & called)} of {len(there)}; " in printed
+        assert int(counts[finding]["wrong_calls"]) == len(called - there)
     page = (tmp_path / "audit/audit.html").read_text()
     first = page[page.index("<article") : page.index("</article")]
-    for part in f"Accession {planted}", "<q>There is a right apical pneumothorax.</q>", "data:image/jpeg":
+    for part in f"Accession {planted}", f"<q>{TABLE[missed].present}</q>", "data:image/jpeg":
         assert part in first
     studies = {row["accession"]: row for row in read_table(tmp_path / "audit/studies.csv", ["accession"])}
     assert "patient" in studies[OTHER_PATIENT]["reason"]
-    groups = {row["by"] for row in read_table(tmp_path / "audit/counts.csv", ["by"])}
-    assert groups == {"all", "projection", "sex", "age", "week"}
+    assert {row["by"] for row in rows} == {"all", "projection", "sex", "age", "week"}
 
     assert "Cardiomegaly" in tksg(*commands["calibrate"]).stdout
     assert "Against the shuffled control" in tksg(*commands["evaluate"]).stdout

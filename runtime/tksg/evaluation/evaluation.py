@@ -292,8 +292,8 @@ class Evaluator:
 
 
 def stored(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
-    """The `scores` and `intervals` of a system."""
+    """The `scores` and `intervals` of a system. Resamples that all agree show too few studies, and not certainty."""
     return {
         "scores": {name: found.value for name, found in estimates.items()},
-        "intervals": {name: (e.low, e.high) for name, e in estimates.items() if e.low is not None},
+        "intervals": {name: (e.low, e.high) for name, e in estimates.items() if e.low != e.high},
     }
