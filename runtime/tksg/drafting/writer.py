@@ -186,7 +186,8 @@ class Writer:
         unsure = [
             name
             for name in self._open(facts.findings, "indeterminate")
-            if (not ill or self.table[name].urgency >= URGENT) and self.table[name].noun not in asked
+            if (facts.triage == "likely normal" or self.table[name].urgency >= URGENT)
+            and self.table[name].noun not in asked
         ]
         yield from _field(self._nouns(unsure), "check")
 

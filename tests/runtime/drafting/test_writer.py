@@ -158,6 +158,8 @@ def test_only_a_likely_normal_draft_reads_as_normal():
     normal = WRITER.write(facts({LESION: "indeterminate"}, "likely normal"))
     assert normal.impression == "1. No acute cardiopulmonary abnormality identified.\n[Lung nodule or mass: check.]"
     assert LABELER.label(normal.report)["No Finding"] == "positive"
+    unsure = facts({"Pneumothorax": "indeterminate", "Edema": "indeterminate"}, "review")
+    assert WRITER.write(unsure).impression == "1. Needs review.\n[Pneumothorax: check.]"
     assert "No acute" not in WRITER.write(facts({"Pneumothorax": "not assessed"}, "likely normal")).draft
     for study in facts((), "review"), facts({"Support Devices": "present"}, "review"), Facts({}, "review"):
         written = WRITER.write(study)
