@@ -94,7 +94,7 @@ def test_a_two_tower_bundle_matches_pytorch_and_takes_more_reports(train, export
     assert str(tmp_path) not in (bundle.folder / "manifest.json").read_text()
     tksg("quantize", tiny_dataset, "--model", bundle.folder, "--out", tmp_path / "small")
     records = reported(Bundle.open(tmp_path / "small"), tmp_path / "films")
-    assert [HEARTS[1] in record["report"] for record in records] == [False, True, False, True]
+    assert [record["findings"]["Cardiomegaly"]["present"] is True for record in records] == [False, True, False, True]
 
     write_table(tmp_path / "more.csv", ["id", "report"], [["new", "A granuloma."]])
     command = "index", "add", tmp_path / "more.csv", "--model", bundle.folder, "--out", tmp_path / "more", "--with-text"
@@ -154,7 +154,7 @@ def test_studies_with_labels_alone_teach_the_detector_and_not_the_decoder(train,
     config = read_config(tiny_dataset.with_name("settings.toml"), epochs=1)
     task, _ = fit(Inputs(tiny_dataset, more=[label_only(tmp_path / "other")]), tmp_path / "run", config)
     bare = task.corpus.taught[len(task.corpus.train) :]
-    assert len(bare) == 21
+    assert len(bare) == 24
     task.zero_grad()
     losses = task(task.loader()(Share(bare, slice(None), 1, (0, 0, 0))))
     sum(value for name, value in losses.items() if name.endswith("_loss")).backward()
