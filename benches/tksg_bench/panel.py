@@ -23,7 +23,7 @@ from tksg.tables import read_table
 from tksg_bench.card import describe, f1, share, tables
 from tksg_bench.starter import write_iu_xray, write_nih
 from tksg_calibration.calibrate import held_out, observe
-from tksg_calibration.operating_points import MISSED, Sample, cross_fitted, fit_thresholds
+from tksg_calibration.operating_points import MISSED, Sample, cross_fitted, decided, fit_thresholds
 
 SIX = "Cardiomegaly", "Pleural Effusion", "Atelectasis", "Pneumothorax", "Consolidation", "Lung Lesion"
 READERS = "4343880271", "4343882583"  # the two who are not in the majority
@@ -73,7 +73,7 @@ def main(data: Path, model: Path | None = None) -> None:
         others = [sample(iu_xray), *(sample(write_nih(data / n, Path(scratch, n))) for n in ("nih", "nih-small"))]
     own = sample(panel, panel / "radiologists.csv", "all")
     each = cross_fitted(table, own, others, MISSED, fit_thresholds(table, others[0], others[1:]))
-    found = [thresholds.decide(table, row) for thresholds, row in zip(each, own.inputs, strict=True)]
+    found = decided(table, own, each)
     cleared = [fitted.clears(findings, group) for fitted, findings, group in zip(each, found, own.groups, strict=True)]
     rows, whole = describe(found, cleared, own.truth, SIX)
     ranked = auroc(own.truth[:, FINDINGS.index("Pneumothorax")], [priority(findings, table) for findings in found])

@@ -13,6 +13,7 @@ from tksg.arrays import Floats
 from tksg.bundle.thresholds import Clearance, OperatingPoint, Thresholds, normality
 from tksg.evaluation.clinical import auroc_series
 from tksg.findings import NO_FINDING, Table
+from tksg.records import Finding
 from tksg_calibration.platt import fit_weights
 
 LEAST_CASES, LEAST_ABNORMAL = 10, 30  # positives, and again negatives, of a finding; abnormal studies of a group
@@ -103,8 +104,8 @@ def fit_point(probability: Floats, positive: NDArray[np.bool_], area: float, mis
 def fit_thresholds(
     table: Table, own: Sample, others: Sequence[Sample] = (), missed: float = MISSED, old: Thresholds | None = None
 ) -> Thresholds:
-    """What `own` has too few studies of stays as in `old`. `others` are further hospitals' studies, which can only
-    make ruling out and clearing stricter."""
+    """What `own` has too few studies of stays as in `old`. `others` are further hospitals' studies. They steady the
+    weights, and the bounds on ruling out and clearing must hold for them too."""
     old = old or Thresholds()
     weights, points, normal_beats_chance = dict(old.weights), dict(old.points), None
     for at, (name, start) in enumerate(zip(table, old.matrix(table), strict=True)):
@@ -112,7 +113,7 @@ def fit_thresholds(
             known = own[np.isfinite(own.truth[:, at])]
             positive = known.truth[:, at] == 1
             area = beats_chance(known.inputs @ start, positive)  # before the fit, which would flatter it
-            weights[name] = fit_weights(table, name, known.inputs, known.truth[:, at], start)
+            weights[name] = fit_weights(table, name, [(s.inputs, s.truth[:, at]) for s in (own, *others)], start)
             points.pop(name, None)
             if name == NO_FINDING:
                 normal_beats_chance = bool(area)
@@ -133,11 +134,12 @@ def fit_thresholds(
 def _within_bounds(table: Table, fitted: Thresholds, samples: Sequence[Sample]) -> dict[str, OperatingPoint]:
     """No group of any data set has more than the allowed share of a finding's positives ruled out."""
     points = dict(fitted.points)
-    for _, part in (entry for sample in samples for entry in sample.by_group()):
+    for group, part in (entry for sample in samples for entry in sample.by_group()):
         for name, found, truth in zip(table, fitted.probabilities(table, part.inputs).T, part.truth.T, strict=True):
             if name in points and len(lowest := np.sort(found[truth == 1])) >= LEAST_CASES:
                 floor = float(lowest[int(allowed_misses(table, name) * len(lowest) + 1e-9)]) * (1 - 1e-6)
-                points[name] = replace(points[name], absent_below=min(points[name].absent_below, floor))
+                cut = "absent_below_ap" if group.startswith("AP") else "absent_below"
+                points[name] = replace(points[name], **{cut: min(getattr(points[name], cut), floor)})
     return points
 
 
@@ -163,7 +165,10 @@ def _clearance(
     def ceilings(sample: Sample, share: float) -> Iterator[tuple[str, float]]:
         for group, abnormal in sample[_normal(table, sample) == 0].by_group():
             if len(abnormal.inputs) >= LEAST_ABNORMAL and (rank := conformal_rank(len(abnormal.inputs), share)):
-                yield group, sorted(normality(fitted.decide(table, row), needed) for row in abnormal.inputs)[-rank]
+                yield (
+                    group,
+                    sorted(normality(fitted.decide(table, row, group=group), needed) for row in abnormal.inputs)[-rank],
+                )
 
     ours = dict(ceilings(own, MARGIN * missed))
     theirs = [found for sample in others for group, found in ceilings(sample, missed) if group in ours]
@@ -180,6 +185,11 @@ def cross_fitted(
     return [found[row] for row in range(len(own.inputs))]
 
 
+def decided(table: Table, sample: Sample, each: Sequence[Thresholds]) -> list[dict[str, Finding]]:
+    rows = zip(each, sample.inputs, sample.groups, strict=True)
+    return [fitted.decide(table, inputs, group=group) for fitted, inputs, group in rows]
+
+
 @dataclass(frozen=True)
 class HeldOutTriage:
     abnormal: int
@@ -193,5 +203,6 @@ class HeldOutTriage:
 
 def held_out_triage(table: Table, own: Sample, each: Sequence[Thresholds]) -> HeldOutTriage:
     rows = np.flatnonzero(_normal(table, own) == 0).tolist()
-    cleared = sum(each[row].clears(each[row].decide(table, own.inputs[row]), own.groups[row]) for row in rows)
+    found = decided(table, own, each)
+    cleared = sum(each[row].clears(found[row], own.groups[row]) for row in rows)
     return HeldOutTriage(len(rows), cleared)

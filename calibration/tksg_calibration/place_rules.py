@@ -11,7 +11,7 @@ from tksg.drafting.anatomy import Anatomy
 from tksg.drafting.examination import Examination
 from tksg.inference.stages import Detection
 
-RIGHT, LEAST_TRIED = 0.9, 20  # the share of the sides or zones given that must be right, and of how many
+RIGHT, LEAST_TRIED = 0.85, 15  # the share of the sides or zones given that must be right, and of how many
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def summary(old: Calibration, result: Calibrated) -> str:
         lines.append(f"From {'one view' if views == 1 else 'two views'}, {len(sample.inputs)} studies:")
         lines += (f"  {line}" for line in _findings(manifest.findings, sample, before, after))
         lines += (f"  {line}" for line in _triage(manifest.findings, sample, before, after))
-    if triage := result.triage:
+    if (triage := result.triage) and triage.abnormal:
         lines.append(
             f"On patients held out in turn, {triage.cleared} of {triage.abnormal} abnormal studies were likely normal: "
             f"at most {triage.at_most:.0%}, with 95% confidence."

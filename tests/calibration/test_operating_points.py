@@ -10,7 +10,14 @@ from tksg.arrays import sigmoid
 from tksg.bundle.thresholds import OperatingPoint, PlaceRules, Thresholds
 from tksg.findings import FINDINGS, TABLE
 from tksg_calibration import operating_points
-from tksg_calibration.operating_points import Sample, cross_fitted, fit_thresholds, held_out_triage, least_sensitivity
+from tksg_calibration.operating_points import (
+    Sample,
+    cross_fitted,
+    decided,
+    fit_thresholds,
+    held_out_triage,
+    least_sensitivity,
+)
 from tksg_calibration.place_rules import Guess, fit_places
 
 HEART, AIR, BLIND, NORMAL = map(FINDINGS.index, ("Cardiomegaly", "Pneumothorax", "Fracture", "No Finding"))
@@ -70,7 +77,11 @@ def test_another_hospital_tightens_the_thresholds_but_validates_no_group():
     own, (other, _) = population(600, 0)[0], population(600, 1, "AP frontal")
     lower = replace(other, inputs=other.inputs - 2 * np.eye(16)[HEART])
     alone, both = fit_thresholds(TABLE, own), fit_thresholds(TABLE, own, [lower])
-    assert both.points["Cardiomegaly"].absent_below < alone.points["Cardiomegaly"].absent_below / 1.5
+    for fitted, safe in (alone, False), (both, True):
+        found = decided(TABLE, lower, [fitted] * 600)
+        absent = np.array([findings["Cardiomegaly"].state == "absent" for findings in found])
+        assert (absent[lower.truth[:, HEART] == 1].mean() <= 0.1) == safe
+    assert both.points["Cardiomegaly"].absent_below > 1.5 * both.points["Cardiomegaly"].absent_below_ap
     assert both.clearance.groups == ["PA frontal"]
 
 
@@ -99,9 +110,9 @@ def test_nothing_is_ruled_out_in_lungs_that_are_not_shown_whole():
         assert (found["Pneumothorax"].state, found["Cardiomegaly"].state) == (state, "absent")
 
 
-def test_a_side_is_given_from_the_share_at_which_nine_in_ten_are_right():
+def test_a_side_is_given_from_the_share_at_which_85_in_100_are_right():
     tried = [Guess("Edema", "side", share / 100, share >= 73) for share in range(50, 100)]
-    assert fit_places(tried, PlaceRules(0.99, 0.8)) == PlaceRules(0.7, 0.8)
+    assert fit_places(tried, PlaceRules(0.99, 0.8)) == PlaceRules(0.69, 0.8)
     assert fit_places([replace(guess, right=False) for guess in tried], PlaceRules(0.99)).side_from is None
 
 

@@ -33,7 +33,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     ("content", "cause"),
     [
         (b"", "is empty"),
-        (b"id,text\n1,a\n", "no column report"),
+        (b"id,words\n1,a\n", "no column report"),
         (b"id,report,ID\n1,a,2\n", "more than one column named id"),
         (b"id,report\n1,a\n2,Small, left\n", "line 3: more cells"),
         (b'title\nid,report\n1,"never closed\n2,b\n', "line 3: unexpected end"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +33,11 @@ class OperatingPoint:
     sensitivity: float  # the share of positives that are not ruled out is at least this, with 95% confidence
     positives: int  # among the studies that set the thresholds
     auroc: float
+    absent_below_ap: float = 1  # on an AP film, where that is lower
+
+    def in_group(self, group: str) -> Self:
+        bedside = group.startswith("AP")
+        return replace(self, absent_below=min(self.absent_below, self.absent_below_ap)) if bedside else self
 
     def state(self, probability: float) -> State:
         if self.present_from is not None and probability >= self.present_from:
@@ -69,13 +75,14 @@ class Thresholds:
         """(..., findings), from `predictors`."""
         return sigmoid(np.einsum("...i,fi->...f", inputs, self.matrix(table)))
 
-    def decide(self, table: Table, inputs: Floats, whole: bool = True) -> dict[str, Finding]:
+    def decide(self, table: Table, inputs: Floats, whole: bool = True, group: str = "PA") -> dict[str, Finding]:
         """No Finding is never named, as it would cover what is not assessed. Nothing is ruled out in the lungs or the
         pleura unless the film shows them `whole`."""
         found = dict(zip(table, self.probabilities(table, inputs).tolist(), strict=True))
         findings = {name: Finding(round(probability, 4), "not assessed") for name, probability in found.items()}
         gated = found[NO_FINDING] > self.named_below
-        for name, point in self.points.items():
+        for name, fitted in self.points.items():
+            point = fitted.in_group(group)
             state = point.state(found[name])
             unsupported = state in ("present", "possible") and table[name].disease and gated
             if unsupported or (state == "absent" and table[name].sided and not whole):

@@ -65,7 +65,7 @@ class Examination:
         if not manifest.has_topics:
             return {}
         thresholds = manifest.calibration.thresholds(len(self.read))
-        found = thresholds.decide(manifest.findings, self.predictors(detection), whole=not self.not_shown)
+        found = thresholds.decide(manifest.findings, self.predictors(detection), not self.not_shown, self.group)
         named = [name for name, finding in found.items() if finding.present and manifest.has_places]
         return found | {name: self._placed(name, found[name], self.map(detection, name)) for name in named}
 
