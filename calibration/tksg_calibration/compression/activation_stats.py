@@ -33,6 +33,7 @@ class Inputs:
     products: Floats  # the sum of x x^T
     counted: int = 0  # the rows in both sums
     rows: int = 0
+    norm_mean: str | None = None  # of a convolution: the name of the running mean of the batch norm after it
     spans: list[Floats] = field(default_factory=list)  # of a convolution, for each film: [input, output] x [low, high]
 
     def add(self, rows: Floats) -> None:
@@ -58,14 +59,14 @@ class ObservedSession(Session):
         plain = onnx.load(bundle.path(f"{graph}.onnx")).graph
         self.seen = seen
         self.sources = {weight: node.input[0] for weight, node in linear_layers(plain).items()}
-        self.convolutions = {name: (c.source, c.target) for name, c in convolutions(plain).items()}
-        self.sources |= {name: source for name, (source, _) in self.convolutions.items()}
+        self.convolutions = convolutions(plain)
+        self.sources |= {name: layer.source for name, layer in self.convolutions.items()}
         uses = [value for node in plain.node if node.op_type != "Shape" for value in node.input]
         uses += [value.name for value in plain.output]
         self.producers = {node.output[0]: node for node in plain.node if uses.count(node.output[0]) == 1}
         model = bind(bundle, graph)
         self.results = [value.name for value in model.graph.output]
-        watched = {*self.sources.values(), *(target for _, target in self.convolutions.values())}
+        watched = {*self.sources.values(), *(layer.target for layer in self.convolutions.values())}
         model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in sorted(watched - {*self.results}))
         super().__init__(model.SerializeToString())
         del self.targets[len(self.results) :]
@@ -80,7 +81,11 @@ class ObservedSession(Session):
                 products = np.zeros((width, width), np.float32)
                 self.seen[weight] = Inputs(self.producers.get(source), low, high, total, products)
             self.seen[weight].add(rows.reshape(-1, width))
-        for weight, tensors in self.convolutions.items():
+        for weight, layer in self.convolutions.items():
+            tensors, self.seen[weight].norm_mean = (
+                (layer.source, layer.target),
+                layer.norm.input[3] if layer.norm else None,
+            )
             self.seen[weight].spans.append(np.array([(values[name].min(), values[name].max()) for name in tensors]))
         return [values[name] for name in self.results]
 

@@ -68,6 +68,10 @@ def quantise_convolution(name: str, weights: Weights, inputs: Inputs, stored: Ar
     if (weight := weights.floats(name)).shape[1] != len(inputs.low) or weight.shape[1] % 2:
         return
     codes, scale = round_matrix(weight, inputs.covariance)
+    if inputs.norm_mean:  # so that the mean output after the batch norm stays as it was
+        stored[inputs.norm_mean] = (
+            stored[inputs.norm_mean] + (codes.sum((2, 3)) * scale[:, None] - weight.sum((2, 3))) @ inputs.mean
+        )
     spans = np.array(inputs.spans)
     source, target = np.stack([np.quantile(spans[..., 0], 1 - RANGE, 0), np.quantile(spans[..., 1], RANGE, 0)], 1)
     stored |= {name: codes, name + SCALE: scale, name + INPUT_RANGE: source, name + OUTPUT_RANGE: target}

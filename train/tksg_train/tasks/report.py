@@ -97,7 +97,7 @@ class ReportTask(Task):
                 head.get_parameter("bias").copy_(labels.nanmean(0).nan_to_num().logit(1e-3))
         if model.keywords:  # words that always come together would tie for ever, and back ends break ties differently
             bias = model.keywords.classifier.bias
-            bias -= torch.linspace(0, 0.05, len(bias), device=bias.device)
+            bias.sub_(torch.linspace(0, 0.05, len(bias), device=bias.device))
 
     def schedule(self, random: np.random.Generator) -> list[list[int]]:
         size, reports = self.config.batch_size, self.corpus.reports
