@@ -128,13 +128,13 @@ def calibrated(
     if own_site and by_views[most].clearance:
         each = cross_fitted(table, samples[most], more[most], missed, old.by_views.get(most))
         triage = held_out_triage(table, samples[most], each)
-    named = [
+    tried = [
         guess
         for found in seen
         for row, guess in found.guesses
-        if by_views[1].decide(table, found.samples[1].inputs[row])[guess.finding].present
+        if by_views[1].decide(table, found.samples[1].inputs[row])[guess.finding].present is not False
     ]
-    calibration = Calibration(by_views, fit_places(named, old.places), bool(triage and triage.at_most <= missed))
+    calibration = Calibration(by_views, fit_places(tried, old.places), bool(triage and triage.at_most <= missed))
     files = calibration_record(bundle, [study for part in (held, *others) for study in part.studies]) | {TEXTS: None}
     return Calibrated(bundle.amend(folder, files, name=folder.name, calibration=calibration), samples, triage)
 

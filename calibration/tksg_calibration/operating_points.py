@@ -78,8 +78,18 @@ def allowed_misses(table: Table, name: str) -> float:
     return MISSED_URGENT if name in urgent(table) else MISSED
 
 
-def enough(truth: Floats) -> bool:
-    return bool(min((truth == 1).sum(), (truth == 0).sum()) >= LEAST_CASES)
+def positives_to_rule_out(table: Table, name: str) -> int:
+    return math.ceil(1 / (MARGIN * allowed_misses(table, name))) - 1
+
+
+def positives_to_fit(table: Table, name: str, old: Thresholds) -> int:
+    """Thresholds that rule a finding out are replaced only by others that can."""
+    rules_out = name in old.points and old.points[name].absent_below
+    return positives_to_rule_out(table, name) if rules_out else LEAST_CASES
+
+
+def enough(truth: Floats, positives: int) -> bool:
+    return bool((truth == 1).sum() >= positives and (truth == 0).sum() >= LEAST_CASES)
 
 
 def fit_point(probability: Floats, positive: NDArray[np.bool_], area: float, misses: float) -> OperatingPoint:
@@ -93,7 +103,7 @@ def fit_point(probability: Floats, positive: NDArray[np.bool_], area: float, mis
     possible_from = float(cuts[f1.argmax()]) if f1.max() > 0 else None
     sure = cuts[(precision >= PRESENT) & (levels >= max(possible_from or 1, 0.5))]
     positives = int(positive.sum())
-    rank = conformal_rank(positives, misses) and max(1, conformal_rank(positives, MARGIN * misses))
+    rank = conformal_rank(positives, MARGIN * misses)
     absent_below = min(float(cuts[np.sort(level[positive])[rank - 1]]), possible_from or 1) if rank else 0
     sensitivity = least_sensitivity(positives, rank - 1) if rank else 1
     return OperatingPoint(
@@ -109,7 +119,7 @@ def fit_thresholds(
     old = old or Thresholds()
     weights, points, normal_beats_chance = dict(old.weights), dict(old.points), None
     for at, (name, start) in enumerate(zip(table, old.matrix(table), strict=True)):
-        if enough(own.truth[:, at]):
+        if enough(own.truth[:, at], positives_to_fit(table, name, old)):
             known = own[np.isfinite(own.truth[:, at])]
             positive = known.truth[:, at] == 1
             area = beats_chance(known.inputs @ start, positive)  # before the fit, which would flatter it
@@ -119,7 +129,8 @@ def fit_thresholds(
                 normal_beats_chance = bool(area)
             elif area:
                 found = Thresholds(weights).probabilities(table, known.inputs)[:, at]
-                points[name] = fit_point(found, positive, area, allowed_misses(table, name))
+                point = fit_point(found, positive, area, allowed_misses(table, name))
+                points |= {name: point} if point.absent_below or point.possible_from else {}
     fitted = replace(old, weights=weights, points={name: points[name] for name in table if name in points})
     fitted = replace(fitted, points=_within_bounds(table, fitted, [own, *others]))
     if normal_beats_chance is not None:

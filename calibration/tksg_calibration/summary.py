@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from tksg.bundle.thresholds import Calibration, OperatingPoint, Thresholds
 from tksg.findings import NO_FINDING, Table
 from tksg_calibration.calibrate import Calibrated
-from tksg_calibration.operating_points import LEAST_ABNORMAL, LEAST_CASES, Sample, allowed_misses, enough, urgent
+from tksg_calibration.operating_points import (
+    LEAST_ABNORMAL,
+    LEAST_CASES,
+    Sample,
+    enough,
+    positives_to_fit,
+    positives_to_rule_out,
+    urgent,
+)
 
 
 def summary(old: Calibration, result: Calibrated) -> str:
@@ -28,7 +36,7 @@ def summary(old: Calibration, result: Calibrated) -> str:
     return "\n".join([*lines, f"Triage is {validated}."])
 
 
-def _more(have: int, wanted: int, studies: int, what: str) -> str:
+def _more(have: int, wanted: int, what: str, studies: int) -> str:
     """The second figure assumes that they stay as frequent."""
     about = f", about {math.ceil((wanted - have) * studies / have):,} more studies" if have else ""
     return f"needs {wanted - have} more {what}{about}"
@@ -39,17 +47,18 @@ def _findings(table: Table, sample: Sample, before: Thresholds, after: Threshold
         positives, negatives, point = int((truth == 1).sum()), int((truth == 0).sum()), after.points.get(name)
         if name == NO_FINDING:
             continue
-        if not enough(truth):
-            have, what = (positives, "positives") if positives < LEAST_CASES else (negatives, "negatives")
+        needed = positives_to_fit(table, name, before)
+        if not enough(truth, needed):
+            lack = (positives, needed, "positives") if positives < needed else (negatives, LEAST_CASES, "negatives")
             state = "keeps the bundle's thresholds" if point else "is not assessed"
-            yield f"{name} {state}: it {_more(have, LEAST_CASES, len(truth), what)}."
+            yield f"{name} {state}: it {_more(*lack, len(truth))}."
         elif not point:
             now = "no longer" if name in before.points else "not"
-            yield f"{name} is {now} assessed: with {positives} positives, it was not shown to beat chance."
+            yield f"{name} is {now} assessed: with {positives} positives, it was not shown to be found reliably."
         else:
             was = f"Before: {_cuts(before.points[name])}." if name in before.points else "It is newly assessed."
-            wanted = math.ceil(1 / allowed_misses(table, name)) - 1
-            short = f" Ruling out {_more(positives, wanted, len(truth), 'positives')}." if positives < wanted else ""
+            wanted = positives_to_rule_out(table, name)
+            short = f" Ruling out {_more(positives, wanted, 'positives', len(truth))}." if positives < wanted else ""
             yield f"{name}: AUROC {point.auroc:.2f} with {positives} positives; {_cuts(point)}. {was}{short}"
 
 
@@ -70,7 +79,7 @@ def _triage(table: Table, sample: Sample, before: Thresholds, after: Thresholds)
             earlier = f"{was:.3f}" if was else "never"
             yield f"{group}: likely normal above {clearance.above:.3f} (before: {earlier})."
         elif abnormal < LEAST_ABNORMAL:
-            yield f"{group}: never likely normal. It {_more(abnormal, LEAST_ABNORMAL, len(part.truth), 'abnormal')}."
+            yield f"{group}: never likely normal. It {_more(abnormal, LEAST_ABNORMAL, 'abnormal', len(part.truth))}."
         else:
             needed = " and ".join(table[name].noun for name in urgent(table))
             yield f"{group}: never likely normal. That needs {needed} ruled out, and normal studies told from others."

@@ -23,9 +23,9 @@ def test_copied_neurons_and_an_unheard_head_go_first_and_change_nothing():
         shifted.mlp.fc1.weight[5], shifted.mlp.fc1.bias[5] = shifted.mlp.fc1.weight[9], shifted.mlp.fc1.bias[9]
         last.attn.proj.weight[:, 4:8] = 0
     pixels = torch.randn(40, 32, 32)
-    surgeon = Pruner(model, pixels[:32], lambda *_: None)
-    trunk = surgeon.cut(2)
+    pruner = Pruner(model, pixels[:32], lambda *_: None)
+    trunk = pruner.cut(2)
     assert trunk.config.kept == ((2, 32), (2, 31), (3, 64))
     with torch.no_grad():
         np.testing.assert_allclose(trunk(pixels[32:]), model.trunk(pixels[32:]), atol=2e-3)
-        assert surgeon.cut(len(surgeon.cuts))(pixels).isfinite().all()
+        assert pruner.cut(len(pruner.cuts))(pixels).isfinite().all()

@@ -59,7 +59,10 @@ def drafter(monkeypatch):
     index = SimpleNamespace(shown_ids=lambda studies: {f"#{study}": study for study in studies})
     monkeypatch.setattr("tksg.evaluation.drafting.ReportIndex", lambda bundle: index)
     monkeypatch.setattr("tksg.evaluation.drafting.require_unseen", lambda *_: [])
-    monkeypatch.setattr("tksg.evaluation.drafting.Drafter", lambda bundle, backend: SimpleNamespace(draft=draft))
+    monkeypatch.setattr(
+        "tksg.evaluation.drafting.Drafter",
+        lambda bundle, backend: SimpleNamespace(draft=draft, manifest=bundle.manifest),
+    )
     return calls
 
 

@@ -69,7 +69,7 @@ class Endpoint:
         raise UnusableReplyError(f"{self.model} gave no reply in the form asked for, in {ATTEMPTS} attempts.")
 
     def _post(self, request: dict[str, object]) -> bytes:
-        again = "The replies so far are kept, and the same command carries on."
+        again = "The replies so far are kept, and the same command resumes."
         try:
             with self._pool.request(
                 "POST", self.url, json=request, headers=self._headers, redirect=False, preload_content=False
