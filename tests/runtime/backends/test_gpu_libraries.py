@@ -29,7 +29,9 @@ pytest.importorskip("tensorrt_rtx")
 def test_the_starter_builds_for_each_workstation_gpu(graph, precision):
     model = gpu_graph(Bundle.open(), graph, precision)
     onnx.checker.check_model(model)
-    assert any(node.op_type == "QuantizeLinear" for node in model.graph.node) == (precision == "int8")
+    assert any(node.op_type == "QuantizeLinear" for node in model.graph.node) == (
+        precision == "int8" and graph != "encode"
+    )
     weights = sum(np.prod(tensor.dims) for tensor in model.graph.initializer)
     for architecture in ("sm86", "sm89", "sm120"):
         assert len(build_engine(model, graph, named_target(architecture))) > weights / 2

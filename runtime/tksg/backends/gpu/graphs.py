@@ -59,6 +59,8 @@ def gpu_graph(bundle: Bundle, graph: Graph, precision: Precision) -> onnx.ModelP
     prune(model.graph)
     to_half(model, halves)
     prune(model.graph)
+    if any(node.op_type == "MaxPool" for node in model.graph.node):  # the CUDA provider has no kernel for a later one
+        next(opset for opset in model.opset_import if not opset.domain).version = 21
     for number, node in enumerate(model.graph.node):
         node.name = f"{number}:{node.op_type}"
     return model
@@ -110,6 +112,8 @@ class Rewrite:
                 self.attention(node)
             elif node.op_type == "LogSoftmax":
                 self.log_softmax(node)
+            elif node.op_type == "Resize" and node.input[-1] not in self.constants:
+                self.resize(node)
             else:
                 self.nodes.append(node)
                 self.halves.update(node.output if node.op_type == "TensorScatter" else ())
@@ -166,6 +170,15 @@ class Rewrite:
         scores = self.add("MatMul", q, self.add("Transpose", k, perm=[0, 1, 3, 2]))
         scores = scores if mask is None else self.add("Add", scores, mask)
         return self.add("MatMul", self.add("Softmax", scores, axis=-1), v)
+
+    def resize(self, node: NodeProto) -> None:
+        """By fixed factors. The CUDA provider would work its sizes out on the CPU, and then could not capture it."""
+        sizes = next(other for other in self.nodes if other.output[0] == node.input[-1])  # a Concat
+        before, after = np.array(self.shapes[node.input[0]][2:]), numpy_helper.to_array(self.constants[sizes.input[-1]])
+        factors = np.where(after % before, (after + 1e-3) / before, after // before)  # the sizes are rounded down
+        self.add("Resize", node.input[0], "", np.array([1, 1, *factors], np.float32), half=False)
+        self.nodes[-1].attribute.extend(node.attribute)
+        self.stand_for(node)
 
     def log_softmax(self, node: NodeProto) -> None:
         """A GPU's TopK may give any index for a NaN, and the gathers after it would leave their buffers. So a NaN
