@@ -93,7 +93,9 @@ def test_the_cuda_provider_takes_every_node_and_replays_steps_with_no_wait(on_st
     launches, waits, host_copies, remarks = on_stand_in_gpu(
         Bundle.open(),
         """
-answers(space := backend.workspace(1), bundle.manifest)
+space = backend.workspace(1)
+space.launches["encode"] = lambda: None  # it is loaded, but a convolution needs a real cuDNN to plan it
+answers(space, bundle.manifest)
 count("launches").value = count("waits").value = 0
 space.run("step", 8)
 print(count("launches").value, count("waits").value, count("captured_host_copies").value, len(backend.remarks))

@@ -1,6 +1,7 @@
 """The GPU's form of a bundle's graphs: one for TensorRT and ONNX Runtime's CUDA provider alike."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,8 @@ class Rewrite:
                 self.attention(node)
             elif node.op_type == "LogSoftmax":
                 self.log_softmax(node)
+            elif node.op_type == "ReduceLogSumExp":
+                self.log_sum_exp(node)
             elif node.op_type == "Resize" and node.input[-1] not in self.constants:
                 self.resize(node)
             else:
@@ -178,6 +181,14 @@ class Rewrite:
         factors = np.where(after % before, (after + 1e-3) / before, after // before)  # the sizes are rounded down
         self.add("Resize", node.input[0], "", np.array([1, 1, *factors], np.float32), half=False)
         self.nodes[-1].attribute.extend(node.attribute)
+        self.stand_for(node)
+
+    def log_sum_exp(self, node: NodeProto) -> None:
+        """The CUDA provider's kernel copies from host memory, which is not safe in a CUDA graph."""
+        (x, axes), full = node.input, partial(self.add, half=False)
+        peak = full("ReduceMax", x, axes)
+        total = full("Add", full("Log", full("ReduceSum", full("Exp", full("Sub", x, peak)), axes)), peak)
+        full("Squeeze", total, axes)
         self.stand_for(node)
 
     def log_softmax(self, node: NodeProto) -> None:
