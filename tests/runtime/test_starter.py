@@ -46,7 +46,7 @@ status = app(["demo", "--backend", "cpu"], standalone_mode=False)
 print(status, seen, "torch" in sys.modules)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "IMPRESSION: " in output
+    assert "IMPRESSION:\n1. " in output
     assert output.splitlines()[-1] == "0 [] False"
 
 

@@ -51,9 +51,9 @@ def probe(folder: Path) -> Probed:
 
     job: Job = pickle.loads((folder / JOB).read_bytes())
     bundle, studies = Bundle.open(job.model), job.studies
-    engine = TimedDrafter(bundle, job.backend, job.batch_size, job.drawn)
-    backend, size = engine.inference.backend, min(engine.batch_size, len(studies))
-    pipeline = Pipeline(engine, Model(bundle.name, bundle.hash), bundle.manifest.preprocessing, workers, previews=True)
+    drafter = TimedDrafter(bundle, job.backend, job.batch_size, job.drawn)
+    backend, size = drafter.inference.backend, min(drafter.batch_size, len(studies))
+    pipeline = Pipeline(drafter, Model(bundle.name, bundle.hash), bundle.manifest.preprocessing, workers, previews=True)
 
     def call(start: int) -> float:
         begun = time.perf_counter()
@@ -65,9 +65,10 @@ def probe(folder: Path) -> Probed:
         found = Probed(None, backend.device, backend.precision, size)
         if len(studies) == 1:
             return found
-        engine.stages(call(0))  # a GPU compiles each size of batch when it is first used
+        drafter.stages(call(0))  # a GPU compiles each size of batch when it is first used
         calls = [call(start) for start in range(0, len(studies) - size + 1, size)]
-        stages = {name: seconds / (size * len(calls)) for name, seconds in engine.stages(sum(calls)).items()}
+        stages = {name: seconds / (size * len(calls)) for name, seconds in drafter.stages(sum(calls)).items()}
+    with open_folder(folder / "all", DEFAULT_FORMATS) as out:
         begun = time.perf_counter()
         for results in pipeline.run(studies, size):
             out.add(results)

@@ -1,7 +1,6 @@
 """The GPU's form of a bundle's graphs: one for TensorRT and ONNX Runtime's CUDA provider alike."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -113,8 +112,8 @@ class Rewrite:
                 self.attention(node)
             elif node.op_type == "LogSoftmax":
                 self.log_softmax(node)
-            elif node.op_type == "ReduceLogSumExp":
-                self.log_sum_exp(node)
+            elif node.op_type == "MatMul" and node.input[0] in self.constants:
+                self.product_from_the_left(node)
             elif node.op_type == "Resize" and node.input[-1] not in self.constants:
                 self.resize(node)
             else:
@@ -183,12 +182,11 @@ class Rewrite:
         self.nodes[-1].attribute.extend(node.attribute)
         self.stand_for(node)
 
-    def log_sum_exp(self, node: NodeProto) -> None:
-        """The CUDA provider's kernel copies from host memory, which is not safe in a CUDA graph."""
-        (x, axes), full = node.input, partial(self.add, half=False)
-        peak = full("ReduceMax", x, axes)
-        total = full("Add", full("Log", full("ReduceSum", full("Exp", full("Sub", x, peak)), axes)), peak)
-        full("Squeeze", total, axes)
+    def product_from_the_left(self, node: NodeProto) -> None:
+        """Turned round. The CUDA provider would send each row's address from the host, which no CUDA graph may do."""
+        matrix = numpy_helper.to_array(self.constants[node.input[0]])
+        turned = self.add("Transpose", node.input[1], half=False, perm=[0, 2, 1])
+        self.add("Transpose", self.add("MatMul", turned, matrix.T, half=False), half=False, perm=[0, 2, 1])
         self.stand_for(node)
 
     def log_softmax(self, node: NodeProto) -> None:
