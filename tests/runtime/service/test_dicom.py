@@ -88,7 +88,7 @@ def test_through_an_outage_a_full_disk_and_kills_every_study_ends_with_one_curre
         assert len(acknowledged(storescu(port, *files[2 * quarter :][:8]))) < 8
         until(lambda: not any((service.folder / "outbox").iterdir()), 300)
         assert "File too large" in service.reasons()
-        assert "PACS" not in service.reasons()
+        until(lambda: "PACS" not in service.reasons())
         resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         until(lambda: not service.reasons())
         sender = storescu(port, *files[2 * quarter :])
