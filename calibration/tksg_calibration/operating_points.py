@@ -159,9 +159,14 @@ def _normal(table: Table, sample: Sample) -> Floats:
 
 
 def _gate(table: Table, fitted: Thresholds, own: Sample) -> float:
-    """The probability of No Finding above which nothing is named, so that few enough normal studies get a disease."""
-    normals = [fitted.decide(table, row)[NO_FINDING] for row in own.inputs[_normal(table, own) == 1]]
-    alarms, rank = sorted(f.probability for f in normals if f.present is False), conformal_rank(len(normals), ALARMS)
+    """The probability of No Finding above which calls are dropped, so that few normal studies get a disease."""
+    normals, shut = own.inputs[_normal(table, own) == 1], replace(fitted, named_below=0)
+    alarms = sorted(
+        0 if shut.decide(table, row)[NO_FINDING].present is False else found.probability
+        for row in normals
+        if (found := fitted.decide(table, row)[NO_FINDING]).present is False
+    )
+    rank = conformal_rank(len(normals), ALARMS)
     return alarms[rank - 1] - 1e-4 if 0 < rank <= len(alarms) else 1
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import beta
 
 from tksg.arrays import sigmoid
-from tksg.bundle.thresholds import OperatingPoint, PlaceRules, Thresholds
+from tksg.bundle.thresholds import OperatingPoint, PlaceRules, Thresholds, predictors
 from tksg.findings import FINDINGS, TABLE
 from tksg_calibration import operating_points
 from tksg_calibration.operating_points import (
@@ -130,3 +130,10 @@ def test_a_wider_finding_is_not_ruled_out_beside_its_kind_or_its_sign(kind, logi
     inputs = np.array([*(logit if name == kind else -9 for name in FINDINGS), 0, 1])
     found = Thresholds(points=points).decide(TABLE, inputs)
     assert (found["Lung Opacity"].state, found["Pneumonia"].state) == (opacity, pneumonia)
+
+
+@pytest.mark.parametrize(("ratio", "state"), [(None, "indeterminate"), (0.52, "indeterminate"), (0.6, "possible")])
+def test_a_film_that_looks_normal_gets_no_disease_but_a_heart_that_measures_large(ratio, state):
+    points = dict.fromkeys(("Cardiomegaly", "Atelectasis"), OperatingPoint(0.1, 0.3, 0.9, 0.9, 50, 0.8))
+    found = Thresholds(points=points, named_below=0.2).decide(TABLE, predictors(np.zeros(14), ratio))
+    assert (found["Cardiomegaly"].state, found["Atelectasis"].state) == (state, "indeterminate")

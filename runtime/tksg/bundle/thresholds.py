@@ -11,6 +11,7 @@ from tksg.findings import NO_FINDING, Table, children
 from tksg.records import Finding, State, View
 
 USUAL_RATIO = 0.48  # the cardiothoracic ratio that changes no probability, and that stands for one not measured
+LARGE_RATIO = 0.57  # from here on, a call of cardiomegaly stands however normal the film looks
 
 
 def group(projection: str, views: Sequence[View | None]) -> str:
@@ -84,7 +85,8 @@ class Thresholds:
         for name, fitted in self.points.items():
             point = fitted.in_group(group)
             state = point.state(found[name])
-            unsupported = state in ("present", "possible") and table[name].disease and gated
+            measured = table[name].region == "heart" and USUAL_RATIO + inputs[-2] >= LARGE_RATIO
+            unsupported = state in ("present", "possible") and table[name].disease and gated and not measured
             if unsupported or (state == "absent" and table[name].sided and not whole):
                 state = "indeterminate"
             cuts = {cut: getattr(point, cut) for cut in ("absent_below", "possible_from", "present_from")}
