@@ -119,7 +119,11 @@ def fit_thresholds(
     old = old or Thresholds()
     weights, points, normal_beats_chance = dict(old.weights), dict(old.points), None
     for at, (name, start) in enumerate(zip(table, old.matrix(table), strict=True)):
-        if enough(own.truth[:, at], positives_to_fit(table, name, old)):
+        if name == NO_FINDING and old.clearance:  # its thresholds rest on both normal and abnormal studies
+            fits = enough(own.truth[:, at], LEAST_ABNORMAL) and enough(1 - own.truth[:, at], LEAST_ABNORMAL)
+        else:
+            fits = enough(own.truth[:, at], positives_to_fit(table, name, old))
+        if fits:
             known = own[np.isfinite(own.truth[:, at])]
             positive = known.truth[:, at] == 1
             area = beats_chance(known.inputs @ start, positive)  # before the fit, which would flatter it

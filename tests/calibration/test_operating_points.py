@@ -89,7 +89,7 @@ def test_a_small_site_keeps_the_bundles_thresholds_and_cannot_show_the_bound():
     old, small = fit_thresholds(TABLE, population(1500, 0)[0]), population(40, 3)[0]
     assert (small.truth[:, [HEART, AIR]].sum(0) < 10).all()
     kept = fit_thresholds(TABLE, small, old=old)
-    assert kept.points == old.points
+    assert (kept.points, kept.named_below, kept.clearance) == (old.points, old.named_below, old.clearance)
     assert [kept.weights[name] for name in old.points] == [old.weights[name] for name in old.points]
     assert held_out_triage(TABLE, small, cross_fitted(TABLE, small, (), 0.1, old)).at_most > 0.1
     large = population(1500, 4)[0]
