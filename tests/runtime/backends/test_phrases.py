@@ -14,8 +14,10 @@ from tksg.bundle.manifest import Bundle, SearchConfig
 from tksg.bundle.tokenizer import END, PAD, SENTENCE
 from tksg.datasets.loading import read_splits
 from tksg.errors import TksgError
-from tksg.inference.stages import Inference, Request
+from tksg.inference.plan import study_plan
+from tksg.inference.stages import Inference, Request, following
 from tksg.inputs.pictures import read_picture
+from tksg.records import Finding
 from tksg_export.reference_search import plain_search
 from tksg_train.model.stages import EagerWorkspace, Step, follow_plan
 
@@ -98,7 +100,9 @@ def test_the_starter_writes_the_same_texts_in_under_half_the_steps(data, monkeyp
     starter = Bundle.open()
     inference, steps = Inference(starter, backend := CpuBackend(starter)), []
     studies = read_splits(data / "iu-xray")[1][:30]
-    requests = [Request(inference.encode([read_picture(study.images[0], 256)])) for study in studies]
+    normal = {name: Finding(0, "absent") for name in starter.manifest.calibration.thresholds(1).points}
+    plan = following(study_plan(normal, 0.45, starter.manifest, inference.vocabulary))
+    requests = [Request(inference.encode([read_picture(study.images[0], 256)]), plan=plan) for study in studies]
     run = backend.sessions["step"].run
     monkeypatch.setattr(backend.sessions["step"], "run", lambda buffers: steps.append(1) or run(buffers))
 
